@@ -1,0 +1,1 @@
+//! Table-driven state machines for creel.
