@@ -1,0 +1,220 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::step::{self, Listener, Observers, StateHook, Step};
+use crate::table::{Cell, Grid, Timeout, pairs, position};
+use crate::{BuildError, Event, Kinds, Outcome, State, States, Table, check};
+
+/// A [`Table`] being declared; see [`Table::builder`].
+///
+/// Wherever a method takes [`States`], give one state or an array. Its `K` is one kind of event or a tuple of them
+/// (see [`Kinds`]). Mistakes are reported by [`build`](Self::build).
+#[must_use = "a builder does nothing until it is built"]
+pub struct TableBuilder<S, E, D = (), C: ?Sized = ()> {
+    initial: S,
+    cells: Vec<Declared<S, E, D, C>>,
+    entry: Vec<(S, StateHook<D, C>)>,
+    exit: Vec<(S, StateHook<D, C>)>,
+    listeners: Vec<Listener<S, E, D>>,
+    timeouts: Vec<(S, Timeout<E>)>,
+    finals: Vec<S>,
+}
+
+struct Declared<S, E, D, C: ?Sized> {
+    from: S,
+    kind: usize,
+    cell: Cell<S, E, D, C>,
+}
+
+impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, C> {
+    pub(crate) fn new(initial: S) -> Self {
+        Self {
+            initial,
+            cells: Vec::new(),
+            entry: Vec::new(),
+            exit: Vec::new(),
+            listeners: Vec::new(),
+            timeouts: Vec::new(),
+            finals: Vec::new(),
+        }
+    }
+
+    /// Adds an arc with no hook.
+    ///
+    /// An arc from a state to itself leaves and re-enters it: exit and entry hooks run, and its timeout restarts.
+    pub fn arc<K: Kinds<E>>(self, from: impl States<S>, to: S) -> Self {
+        self.on::<K>(from, to, |_, _, _| Ok(()))
+    }
+
+    /// Adds an arc whose hook gets the machine's data, the event and the context. If the hook fails, the machine
+    /// stays where it was.
+    #[doc(alias = "addTransition", alias = "SingleArcTransition")]
+    pub fn on<K: Kinds<E>>(
+        self,
+        from: impl States<S>,
+        to: S,
+        hook: impl Fn(&mut D, &K::Payload, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let step = step::from_hook::<S, E, D, C, K>(
+            move |data, event, cx| hook(data, event, cx).map(|()| to),
+            |_| true,
+        );
+        self.declare::<K>(from, &[to], Outcome::Entered, step)
+    }
+
+    /// Adds an arc whose hook picks one of `targets`. Picking any other state is an error.
+    #[doc(alias = "MultipleArcTransition")]
+    pub fn choose<K: Kinds<E>>(
+        self,
+        from: impl States<S>,
+        targets: impl States<S>,
+        hook: impl Fn(&mut D, &K::Payload, &mut C) -> anyhow::Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let targets = targets.as_states();
+        let declared: Box<[bool]> = S::ALL.iter().map(|state| targets.contains(state)).collect();
+        let step = step::from_hook::<S, E, D, C, K>(hook, move |to| {
+            declared.get(to.index()) == Some(&true)
+        });
+        self.declare::<K>(from, targets, Outcome::Entered, step)
+    }
+
+    /// Accepts these kinds in these states and does nothing: no hook or listener runs, and a timeout keeps running.
+    pub fn ignore<K: Kinds<E>>(self, states: impl States<S>) -> Self {
+        self.declare::<K>(states, &[], Outcome::Ignored, Arc::new(|_, _, _, _| Ok(())))
+    }
+
+    /// Runs `hook` whenever an arc enters one of `states`, after the entry hooks added before it.
+    ///
+    /// Creating a machine in a state does not enter it.
+    pub fn on_entry(
+        mut self,
+        states: impl States<S>,
+        hook: impl Fn(&mut D, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        attach(&mut self.entry, states, Arc::new(hook));
+        self
+    }
+
+    /// Runs `hook` whenever an arc leaves one of `states`, after the exit hooks added before it.
+    pub fn on_exit(
+        mut self,
+        states: impl States<S>,
+        hook: impl Fn(&mut D, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        attach(&mut self.exit, states, Arc::new(hook));
+        self
+    }
+
+    /// Declares that a machine which stays in one of `states` for `after` is sent the result of `event`.
+    ///
+    /// Each of the states needs an arc for that kind. A [`Machine`](crate::Machine) has no clock: whatever routes
+    /// events to it reads [`Table::timeout`] and sets the timer.
+    pub fn timeout<K: Kinds<E> + Into<E>>(
+        mut self,
+        states: impl States<S>,
+        after: Duration,
+        event: impl Fn() -> K + Send + Sync + 'static,
+    ) -> Self {
+        let event = Arc::new(move || event().into());
+        for &state in states.as_states() {
+            for kind in K::kinds() {
+                self.timeouts.push((state, Timeout { after, kind, event: event.clone() }));
+            }
+        }
+        self
+    }
+
+    /// Marks the states in which a machine is finished, so that a router can forget it.
+    ///
+    /// A final state may ignore events or have arcs to itself, but no arc to another state and no timeout.
+    pub fn finals(mut self, states: impl States<S>) -> Self {
+        self.finals.extend(states.as_states());
+        self
+    }
+
+    /// Calls `listener(data, from, event, to)` after every arc that any of the table's machines completes.
+    ///
+    /// Listeners run in the order they were added. The state has changed by then, even if one of them panics.
+    #[doc(alias = "StateTransitionListener")]
+    pub fn listener(mut self, listener: impl Fn(&D, S, &E, S) + Send + Sync + 'static) -> Self {
+        self.listeners.push(Box::new(listener));
+        self
+    }
+
+    /// Checks the declarations and makes the table. [`BuildError`] lists what is rejected.
+    #[doc(alias = "installTopology")]
+    pub fn build(self) -> Result<Table<S, E, D, C>, BuildError> {
+        self.check_numbering()?;
+        check::no_duplicates::<S, E>(
+            self.cells.iter().map(|declared| (declared.from, declared.kind)),
+            self.timeouts.iter().map(|(state, _)| *state),
+        )?;
+
+        let observers = Observers::new(self.exit, self.entry, self.listeners);
+        let mut cells: Vec<_> = pairs::<S, E>().map(|_| None).collect();
+        for Declared { from, kind, mut cell } in self.cells {
+            if cell.outcome == Outcome::Entered {
+                cell.step = observers.wrap(cell.step, from, &cell.targets);
+            }
+            cells[position::<E>(from, kind)] = Some(cell);
+        }
+        let mut timeouts: Vec<_> = S::ALL.iter().map(|_| None).collect();
+        for (state, timeout) in self.timeouts {
+            timeouts[state.index()] = Some(timeout);
+        }
+        let finals = S::ALL.iter().map(|state| self.finals.contains(state)).collect();
+
+        let table = Table(Arc::new(Grid { initial: self.initial, cells, finals, timeouts }));
+        check::shape(&table)?;
+        Ok(table)
+    }
+
+    fn check_numbering(&self) -> Result<(), BuildError> {
+        let states = (self
+            .cells
+            .iter()
+            .flat_map(|declared| declared.cell.targets.iter().chain([&declared.from])))
+        .chain(self.entry.iter().chain(&self.exit).map(|(state, _)| state))
+        .chain(self.timeouts.iter().map(|(state, _)| state))
+        .chain(&self.finals)
+        .chain([&self.initial]);
+        let kinds = self.cells.iter().map(|declared| declared.kind);
+        check::numbering::<S, E>(
+            states.copied(),
+            kinds.chain(self.timeouts.iter().map(|(_, timeout)| timeout.kind)),
+        )
+    }
+
+    fn declare<K: Kinds<E>>(
+        mut self,
+        from: impl States<S>,
+        targets: &[S],
+        outcome: Outcome,
+        step: Step<S, E, D, C>,
+    ) -> Self {
+        for &from in from.as_states() {
+            for kind in K::kinds() {
+                let cell = Cell { step: Arc::clone(&step), outcome, targets: targets.into() };
+                self.cells.push(Declared { from, kind, cell });
+            }
+        }
+        self
+    }
+}
+
+fn attach<S: State, D, C: ?Sized>(
+    hooks: &mut Vec<(S, StateHook<D, C>)>,
+    to: impl States<S>,
+    hook: StateHook<D, C>,
+) {
+    hooks.extend(to.as_states().iter().map(|&state| (state, Arc::clone(&hook))));
+}
+
+impl<S: State, E, D, C: ?Sized> fmt::Debug for TableBuilder<S, E, D, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TableBuilder")
+            .field("initial", &self.initial.name())
+            .finish_non_exhaustive()
+    }
+}
