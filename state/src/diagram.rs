@@ -69,12 +69,14 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
 /// Mermaid reads a label as its own syntax, then as Markdown, then as HTML, so all ASCII but letters and digits is
 /// written as an entity. That includes the space, because `direction LR` is a statement even inside quotes.
 fn mermaid_text(name: &str) -> String {
-    if name.is_empty() {
-        // An empty label is a syntax error.
+    if name.trim_matches(' ').is_empty() {
+        // An empty label is a syntax error, and a blank one cannot be laid out.
         return "#160;".to_owned();
     }
-    escape(name, "<br>", |c| {
-        (c.is_whitespace() || c.is_ascii_punctuation()).then(|| format!("#{};", u32::from(c)))
+    escape(name, "<br>", |c| match c {
+        // Mermaid's own marks for entities begin with these, even in its output. A word joiner breaks them up.
+        'ﬂ' | '¶' => Some(format!("{c}#8288;")),
+        _ => (c.is_whitespace() || c.is_ascii_punctuation()).then(|| format!("#{};", u32::from(c))),
     })
 }
 
