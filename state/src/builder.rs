@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::step::{self, Listener, Observers, StateHook, Step};
+use crate::step::{self, Listener, Observers, Recipe, StateHook};
 use crate::table::{Cell, Grid, Timeout, pairs, position};
 use crate::{BuildError, Event, Kinds, Outcome, State, States, Table, check};
 
@@ -24,7 +24,9 @@ pub struct TableBuilder<S, E, D = (), C: ?Sized = ()> {
 struct Declared<S, E, D, C: ?Sized> {
     from: S,
     kind: usize,
-    cell: Cell<S, E, D, C>,
+    targets: Box<[S]>,
+    outcome: Outcome,
+    recipe: Recipe<S, E, D, C>,
 }
 
 impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, C> {
@@ -56,11 +58,11 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         to: S,
         hook: impl Fn(&mut D, &K::Payload, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        let step = step::from_hook::<S, E, D, C, K>(
+        let recipe = step::from_hook::<S, E, D, C, K>(
             move |data, event, cx| hook(data, event, cx).map(|()| to),
             |_| true,
         );
-        self.declare::<K>(from, &[to], Outcome::Entered, step)
+        self.declare::<K>(from, &[to], Outcome::Entered, recipe)
     }
 
     /// Adds an arc whose hook picks one of `targets`. Picking any other state is an error.
@@ -73,15 +75,20 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
     ) -> Self {
         let targets = targets.as_states();
         let declared: Box<[bool]> = S::ALL.iter().map(|state| targets.contains(state)).collect();
-        let step = step::from_hook::<S, E, D, C, K>(hook, move |to| {
+        let recipe = step::from_hook::<S, E, D, C, K>(hook, move |to| {
             declared.get(to.index()) == Some(&true)
         });
-        self.declare::<K>(from, targets, Outcome::Entered, step)
+        self.declare::<K>(from, targets, Outcome::Entered, recipe)
     }
 
     /// Accepts these kinds in these states and does nothing: no hook or listener runs, and a timeout keeps running.
     pub fn ignore<K: Kinds<E>>(self, states: impl States<S>) -> Self {
-        self.declare::<K>(states, &[], Outcome::Ignored, Arc::new(|_, _, _, _| Ok(())))
+        self.declare::<K>(
+            states,
+            &[],
+            Outcome::Ignored,
+            Arc::new(|_| Box::new(|_, _, _, _| Ok(()))),
+        )
     }
 
     /// Runs `hook` whenever an arc enters one of `states`, after the entry hooks added before it.
@@ -153,11 +160,9 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
 
         let observers = Observers::new(self.exit, self.entry, self.listeners);
         let mut cells: Vec<_> = pairs::<S, E>().map(|_| None).collect();
-        for Declared { from, kind, mut cell } in self.cells {
-            if cell.outcome == Outcome::Entered {
-                cell.step = observers.wrap(cell.step, from, &cell.targets);
-            }
-            cells[position::<E>(from, kind)] = Some(cell);
+        for Declared { from, kind, targets, outcome, recipe } in self.cells {
+            let step = recipe(observers.observe(from, &targets).then(|| Arc::clone(&observers)));
+            cells[position::<E>(from, kind)] = Some(Cell { step, outcome, targets });
         }
         let mut timeouts: Vec<_> = S::ALL.iter().map(|_| None).collect();
         for (state, timeout) in self.timeouts {
@@ -174,7 +179,7 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         let states = (self
             .cells
             .iter()
-            .flat_map(|declared| declared.cell.targets.iter().chain([&declared.from])))
+            .flat_map(|declared| declared.targets.iter().chain([&declared.from])))
         .chain(self.entry.iter().chain(&self.exit).map(|(state, _)| state))
         .chain(self.timeouts.iter().map(|(state, _)| state))
         .chain(&self.finals)
@@ -191,12 +196,17 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         from: impl States<S>,
         targets: &[S],
         outcome: Outcome,
-        step: Step<S, E, D, C>,
+        recipe: Recipe<S, E, D, C>,
     ) -> Self {
         for &from in from.as_states() {
             for kind in K::kinds() {
-                let cell = Cell { step: Arc::clone(&step), outcome, targets: targets.into() };
-                self.cells.push(Declared { from, kind, cell });
+                self.cells.push(Declared {
+                    from,
+                    kind,
+                    targets: targets.into(),
+                    outcome,
+                    recipe: Arc::clone(&recipe),
+                });
             }
         }
         self

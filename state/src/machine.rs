@@ -47,7 +47,7 @@ impl<S: State, E: Event, D, C: ?Sized> Machine<S, E, D, C> {
         };
         match (cell.step)(&mut self.state, &mut self.data, event, cx) {
             Ok(()) => Ok(cell.outcome),
-            Err(error) => Err(*error),
+            Err(error) => Err(unbox(error)),
         }
     }
 
@@ -77,6 +77,13 @@ impl<S: State, E: Event, D, C: ?Sized> Machine<S, E, D, C> {
     pub fn into_data(self) -> D {
         self.data
     }
+}
+
+#[cold]
+#[inline(never)]
+#[expect(clippy::boxed_local, reason = "keeps the copy and the freeing out of the caller's loop")]
+fn unbox(error: Box<TransitionError>) -> TransitionError {
+    *error
 }
 
 #[cold]

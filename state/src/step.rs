@@ -1,34 +1,47 @@
 //! What runs when an event is fired.
 //!
-//! Each arc is compiled into one closure with the user's hook inlined in it. Only arcs that meet an entry hook, an
-//! exit hook or a listener are wrapped in a second closure, so the others pay nothing for those features.
+//! Each arc is compiled into one closure with the user's hook inlined in it. Only the closures of arcs that meet an
+//! entry hook, an exit hook or a listener look for them, so the others pay nothing for those features.
 
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 
 use crate::{Event, Kinds, State, TransitionError};
 
-/// Takes one arc. It writes the state only on success. The error is boxed so that the result fits in a register.
-pub(crate) type Step<S, E, D, C> =
-    Arc<dyn Fn(&mut S, &mut D, &E, &mut C) -> Result<(), Box<TransitionError>> + Send + Sync>;
+/// The error is boxed so that the result fits in a register.
+type Stepped = Result<(), Box<TransitionError>>;
+/// Takes one arc, and writes the state only on success. Calling through an `Arc` would be a tenth slower.
+pub(crate) type Step<S, E, D, C> = Box<dyn Fn(&mut S, &mut D, &E, &mut C) -> Stepped + Send + Sync>;
+/// Makes a step once the whole table is declared, and it is known whether anything observes the arc.
+pub(crate) type Recipe<S, E, D, C> =
+    Arc<dyn Fn(Option<Arc<Observers<S, E, D, C>>>) -> Step<S, E, D, C> + Send + Sync>;
 pub(crate) type StateHook<D, C> = Arc<dyn Fn(&mut D, &mut C) -> anyhow::Result<()> + Send + Sync>;
 pub(crate) type Listener<S, E, D> = Box<dyn Fn(&D, S, &E, S) + Send + Sync>;
 
-/// A step to the state that `hook` returns, if `is_declared` allows it.
-pub(crate) fn from_hook<S: State, E: Event, D, C: ?Sized, K: Kinds<E>>(
+/// For steps to the state that `hook` returns, if `is_declared` allows it.
+pub(crate) fn from_hook<S: State, E: Event, D: 'static, C: ?Sized + 'static, K: Kinds<E>>(
     hook: impl Fn(&mut D, &K::Payload, &mut C) -> anyhow::Result<S> + Send + Sync + 'static,
     is_declared: impl Fn(S) -> bool + Send + Sync + 'static,
-) -> Step<S, E, D, C> {
-    Arc::new(move |state, data, event, cx| {
-        let Some(payload) = K::payload(event) else { return Err(no_payload(*state, event)) };
+) -> Recipe<S, E, D, C> {
+    let target = Arc::new(move |from: &S, data: &mut D, event: &E, cx: &mut C| {
+        let Some(payload) = K::payload(event) else { return Err(no_payload(*from, event)) };
         match hook(data, payload, cx) {
-            Ok(to) if is_declared(to) => {
-                *state = to;
-                Ok(())
-            }
-            Ok(to) => Err(undeclared_target(*state, event, to)),
-            Err(cause) => Err(hook_failed(*state, event, cause)),
+            Ok(to) if is_declared(to) => Ok(to),
+            Ok(to) => Err(undeclared_target(*from, event, to)),
+            Err(cause) => Err(hook_failed(*from, event, cause)),
+        }
+    });
+    Arc::new(move |observers| {
+        let target = Arc::clone(&target);
+        match observers {
+            None => Box::new(move |state, data, event, cx| {
+                target(state, data, event, cx).map(|to| *state = to)
+            }),
+            Some(observers) => Box::new(move |state, data, event, cx| {
+                let to = target(state, data, event, cx)?;
+                observers.change_state(state, to, data, event, cx)
+            }),
         }
     })
 }
@@ -57,42 +70,41 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> Observers<S, E, D, C> 
         Arc::new(Self { exit: by_state(exit), entry: by_state(entry), listeners })
     }
 
-    /// `step` with whatever observes an arc from `from` to one of `targets`, or `step` itself if nothing does.
-    pub(crate) fn wrap(
-        self: &Arc<Self>,
-        step: Step<S, E, D, C>,
-        from: S,
-        targets: &[S],
-    ) -> Step<S, E, D, C> {
-        if self.listeners.is_empty()
-            && self.exit[from.index()].is_empty()
-            && targets.iter().all(|to| self.entry[to.index()].is_empty())
-        {
-            return step;
-        }
-        let this = Arc::clone(self);
-        Arc::new(move |state, data, event, cx| {
-            // The step moves a copy, because a later hook may still fail or panic.
-            let mut to = from;
-            step(&mut to, data, event, cx)?;
-            let failed = |cause| hook_failed(from, event, cause);
-            for hook in &this.exit[from.index()] {
-                hook(data, cx)
-                    .with_context(|| format!("on exit from {}", from.name()))
-                    .map_err(failed)?;
-            }
-            for hook in &this.entry[to.index()] {
-                hook(data, cx)
-                    .with_context(|| format!("on entry to {}", to.name()))
-                    .map_err(failed)?;
-            }
-            *state = to;
-            for listener in &this.listeners {
-                listener(data, from, event, to);
-            }
-            Ok(())
-        })
+    /// Whether anything observes an arc from `from` to one of `targets`.
+    pub(crate) fn observe(&self, from: S, targets: &[S]) -> bool {
+        !self.listeners.is_empty()
+            || !self.exit[from.index()].is_empty()
+            || targets.iter().any(|to| !self.entry[to.index()].is_empty())
     }
+
+    fn change_state(&self, state: &mut S, to: S, data: &mut D, event: &E, cx: &mut C) -> Stepped {
+        let from = *state;
+        for hook in &self.exit[from.index()] {
+            hook(data, cx)
+                .map_err(|cause| state_hook_failed(from, event, cause, "exit from", from))?;
+        }
+        for hook in &self.entry[to.index()] {
+            hook(data, cx)
+                .map_err(|cause| state_hook_failed(from, event, cause, "entry to", to))?;
+        }
+        *state = to;
+        for listener in &self.listeners {
+            listener(data, from, event, to);
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn state_hook_failed<S: State>(
+    state: S,
+    event: &impl Event,
+    cause: anyhow::Error,
+    on: &str,
+    owner: S,
+) -> Box<TransitionError> {
+    hook_failed(state, event, cause.context(format!("on {on} {}", owner.name())))
 }
 
 #[cold]
