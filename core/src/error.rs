@@ -1,0 +1,175 @@
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::{error, fmt, mem};
+
+use parking_lot::Mutex;
+
+/// An engine did not accept a value. The error says why, and hands the value back.
+///
+/// It converts into `anyhow::Error` with `?` for any `Send` value. Its `source` is the [`Reason`].
+pub struct Refused<T>(Box<Refusal<T>>);
+
+struct Refusal<T> {
+    engine: Arc<str>,
+    what: &'static str,
+    reason: Reason,
+    /// Never locked: it makes the error `Sync` when the value is only `Send`.
+    value: Mutex<T>,
+}
+
+impl<T> Refused<T> {
+    pub(crate) fn new(engine: Arc<str>, what: &'static str, reason: Reason, value: T) -> Self {
+        Self(Box::new(Refusal { engine, what, reason, value: Mutex::new(value) }))
+    }
+
+    /// Why the value was refused.
+    pub fn reason(&self) -> Reason {
+        self.0.reason
+    }
+
+    /// The value that was refused.
+    pub fn into_inner(self) -> T {
+        self.0.value.into_inner()
+    }
+
+    /// Changes the value, and keeps the reason and the message.
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Refused<U> {
+        let Refusal { engine, what, reason, value } = *self.0;
+        Refused::new(engine, what, reason, change(value.into_inner()))
+    }
+}
+
+impl<T> fmt::Display for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Refusal { engine, what, reason, .. } = &*self.0;
+        write!(f, "`{engine}` refused `{what}`: ")?;
+        match reason {
+            Reason::Full => write!(f, "there was no room in time"),
+            Reason::NotStarted => write!(f, "it is full, and cannot make room before it starts"),
+            Reason::Stopped => write!(f, "it takes no more work"),
+            Reason::NoHandler => write!(f, "nothing is registered to handle it"),
+            Reason::Ceiling => write!(f, "it holds all that it may; is this an endless cascade?"),
+            Reason::WouldBlock => write!(f, "it is full, and a simulated callback cannot wait"),
+            Reason::ZeroPeriod => write!(f, "a period must be longer than zero"),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Refused<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Refused({:?}: {self})", self.0.reason)
+    }
+}
+
+impl<T> error::Error for Refused<T> {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        Some(&self.0.reason)
+    }
+}
+
+/// Why an engine refused a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The queue is at capacity, and the call was not to wait, or has waited as long as it may.
+    #[error("queue full")]
+    Full,
+    /// The queue is at capacity, and the engine has not started.
+    #[error("not started")]
+    NotStarted,
+    /// The engine has stopped, or is stopping and the caller is not one of its tree's threads.
+    #[error("stopped")]
+    Stopped,
+    /// The event's type has no handler, or the key has no processor.
+    #[error("no handler")]
+    NoHandler,
+    /// The queue is at its ceiling, which binds even those who may exceed its capacity.
+    #[error("ceiling reached")]
+    Ceiling,
+    /// The queue is at capacity, and the caller is a callback in a simulation.
+    #[error("would block")]
+    WouldBlock,
+    /// A periodic timer was given a period of zero.
+    #[error("zero period")]
+    ZeroPeriod,
+}
+
+impl Reason {
+    /// The reason for the refusal that caused `error`, if one did.
+    pub fn of(error: &anyhow::Error) -> Option<Reason> {
+        error.chain().find_map(|cause| cause.downcast_ref().copied())
+    }
+}
+
+/// A wait ended without what it waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WaitError {
+    /// The timeout passed.
+    #[error("timed out")]
+    TimedOut,
+    /// The caller waited for its own engine or tree, directly or through other engines.
+    #[error("the wait would deadlock: what it waits for needs the calling thread")]
+    Deadlock,
+    /// The engine has not started.
+    #[error("the engine has not started")]
+    NotStarted,
+    /// The engine stopped and left the work undone.
+    #[error("the engine stopped with the work undone")]
+    Stopped,
+    /// The caller is a callback in a simulation.
+    #[error("a callback cannot block in a simulation")]
+    WouldBlock,
+    /// A simulation has no work and no timers left, so the wait would never end.
+    #[error("the simulation has nothing left to do, so the wait would never end")]
+    Stalled,
+}
+
+/// A setting makes no sense. It is the cause of the failure that `init` returns.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{setting}` must be {expected}")]
+#[non_exhaustive]
+pub struct InvalidSetting {
+    /// The name of the method that sets it.
+    pub setting: &'static str,
+    /// What it has to be.
+    pub expected: &'static str,
+}
+
+impl InvalidSetting {
+    #[doc(hidden)]
+    pub fn unless(valid: bool, setting: &'static str, expected: &'static str) -> Result<(), Self> {
+        if valid { Ok(()) } else { Err(Self { setting, expected }) }
+    }
+}
+
+/// A panic in a callback, as an error.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("panicked: {message}")]
+#[non_exhaustive]
+pub struct Panic {
+    /// The panic's message.
+    pub message: String,
+}
+
+#[cold]
+fn panic_error(payload: Box<dyn Any + Send>) -> anyhow::Error {
+    let text = payload.downcast_ref::<String>().map(String::as_str);
+    let message = text.or(payload.downcast_ref().copied()).unwrap_or("(not a string)").to_owned();
+    // The payload is a user's value too, and its destructor may panic.
+    mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    Panic { message }.into()
+}
+
+/// Runs user code, and turns a panic into a [`Panic`] error.
+#[inline]
+pub fn catch<T>(call: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| Err(panic_error(payload)))
+}
+
+/// As [`catch`], for code that returns no error, such as a destructor.
+#[inline]
+pub fn contain<T>(call: impl FnOnce() -> T) -> anyhow::Result<T> {
+    catch(|| Ok(call()))
+}

@@ -1,0 +1,101 @@
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, Mutex};
+use crate::{Time, WaitError};
+
+/// Logic that a thread runs in production, and that a simulation steps in its place.
+pub trait Actor: Send + Sync {
+    /// Does one piece of work that is ready; false if there is none. `pick` is a random number
+    /// for choosing among pieces whose order is free.
+    fn step(&self, pick: u64) -> bool;
+
+    /// When the clock alone will next make work ready, in the tree's time.
+    fn next_time(&self) -> Time;
+}
+
+/// A manual clock, and a seeded choice of which [`Actor`] goes next.
+pub struct Simulator {
+    now: AtomicU64,
+    stretches: AtomicU64,
+    /// No actor is called under it.
+    cast: Mutex<Cast>,
+}
+
+struct Cast {
+    actors: Arc<[Weak<dyn Actor>]>,
+    random: fastrand::Rng,
+}
+
+impl Simulator {
+    /// A simulator at time zero. The same seed makes the same choices.
+    pub fn new(seed: u64) -> Self {
+        let cast = Cast { actors: Arc::new([]), random: fastrand::Rng::with_seed(seed) };
+        Self { now: AtomicU64::new(0), stretches: AtomicU64::new(0), cast: Mutex::new(cast) }
+    }
+
+    /// The simulated time.
+    pub fn now(&self) -> Time {
+        Time(self.now.load(Relaxed))
+    }
+
+    /// A number that changes whenever the clock moves or the test takes a turn. Work that goes on
+    /// and on under one number is an endless cascade.
+    pub fn stretch(&self) -> u64 {
+        self.stretches.load(Relaxed)
+    }
+
+    /// Adds an actor, which takes part for as long as it lives.
+    pub fn add(&self, actor: Weak<dyn Actor>) {
+        let mut cast = self.cast.lock();
+        let living = cast.actors.iter().filter(|actor| actor.strong_count() > 0);
+        cast.actors = living.cloned().chain([actor]).collect();
+    }
+
+    /// Lets one actor that has work do one piece of it; false if none has any.
+    pub fn step(&self) -> bool {
+        let (actors, first, pick) = {
+            let mut cast = self.cast.lock();
+            let count = cast.actors.len() as u64;
+            (cast.actors.clone(), cast.random.u64(..count.max(1)), cast.random.u64(..))
+        };
+        let (before, from) = actors.split_at(first as usize);
+        from.iter().chain(before).filter_map(Weak::upgrade).any(|actor| actor.step(pick))
+    }
+
+    /// Steps, and moves the clock whenever nothing is ready, until `poll` has an answer or all that
+    /// is due by `deadline` is done.
+    pub fn drive<T>(
+        &self,
+        deadline: Time,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Result<T, WaitError> {
+        self.stretches.fetch_add(1, Relaxed);
+        loop {
+            if let Some(answer) = poll() {
+                return Ok(answer);
+            }
+            if self.step() {
+                continue;
+            }
+            if self.now() >= deadline {
+                return Err(WaitError::TimedOut);
+            }
+            let actors = self.cast.lock().actors.clone();
+            let times = actors.iter().filter_map(Weak::upgrade).map(|actor| actor.next_time());
+            let next = times.filter(|&time| time > self.now()).fold(deadline, Time::min);
+            if next == Time::NEVER {
+                return Err(WaitError::Stalled);
+            }
+            self.now.store(next.0, Relaxed);
+            self.stretches.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Simulator").field("now", &self.now()).finish_non_exhaustive()
+    }
+}

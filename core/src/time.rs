@@ -1,0 +1,36 @@
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+/// A point on a monotonic clock. Arithmetic saturates, so every `Duration` is safe.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub(crate) u64);
+
+impl Time {
+    /// Where the clock begins.
+    pub const ZERO: Time = Time(0);
+    /// A time that no clock reaches.
+    pub const NEVER: Time = Time(u64::MAX);
+
+    /// The time since [`Time::ZERO`].
+    pub fn elapsed(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Time;
+
+    #[inline]
+    fn add(self, delay: Duration) -> Time {
+        Time(self.0.saturating_add(delay.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub for Time {
+    type Output = Duration;
+
+    #[inline]
+    fn sub(self, earlier: Time) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}

@@ -1,0 +1,66 @@
+use std::{fmt, mem};
+
+use crate::{Deadlines, Service};
+
+/// A service that is only its children: they are inited in order, started in order and stopped in
+/// reverse order.
+pub struct CompositeService {
+    name: String,
+    children: Vec<Box<dyn Service>>,
+    deadlines: Option<Deadlines>,
+}
+
+impl CompositeService {
+    /// A composite without children.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), children: Vec::new(), deadlines: None }
+    }
+
+    /// Adds a child after the others. A duplicate or malformed name makes `init` fail.
+    #[doc(alias = "addService")]
+    #[must_use]
+    pub fn with(mut self, child: impl Service) -> Self {
+        self.children.push(child.boxed());
+        self
+    }
+
+    /// Sets the deadlines of all services below that have none of their own.
+    #[must_use]
+    pub fn with_deadlines(mut self, deadlines: Deadlines) -> Self {
+        self.deadlines = Some(deadlines);
+        self
+    }
+}
+
+impl Service for CompositeService {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn deadlines(&self) -> Option<Deadlines> {
+        self.deadlines
+    }
+
+    fn take_children(&mut self) -> Vec<Box<dyn Service>> {
+        mem::take(&mut self.children)
+    }
+}
+
+impl Drop for CompositeService {
+    /// Flattens the tree, so that one refused for its depth does not overflow the stack.
+    fn drop(&mut self) {
+        while let Some(mut child) = self.children.pop() {
+            self.children.extend(child.take_children());
+        }
+    }
+}
+
+impl fmt::Debug for CompositeService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let children: Vec<_> = self.children.iter().map(Service::name).collect();
+        f.debug_struct("CompositeService")
+            .field("name", &self.name)
+            .field("children", &children)
+            .finish()
+    }
+}

@@ -1,0 +1,149 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::{Gate, Role, Runtime};
+
+use crate::node::Node;
+use crate::{Phase, Service, ServiceError, ServiceHandle, StopToken, threads};
+
+/// A service's view of its tree. Hooks get it, and can clone it for their threads.
+///
+/// A context does not keep the tree running.
+#[derive(Clone)]
+pub struct ServiceContext(pub(crate) Arc<Node>);
+
+impl ServiceContext {
+    /// The service's path, such as `master/rpc/listener`.
+    pub fn path(&self) -> String {
+        self.0.path()
+    }
+
+    /// A handle to this service, which does not keep the tree running.
+    pub fn handle(&self) -> ServiceHandle {
+        ServiceHandle::observing(self.0.clone())
+    }
+
+    /// A handle to the tree's root, which does not keep the tree running.
+    pub fn root(&self) -> ServiceHandle {
+        ServiceHandle::observing(self.0.root())
+    }
+
+    /// The tree's monotonic time, counted from [`ServiceHandle::new`].
+    pub fn now(&self) -> Duration {
+        self.runtime().now().elapsed()
+    }
+
+    /// Adds a child, as [`ServiceHandle::add_child`] does.
+    #[doc(alias = "addService")]
+    pub fn add_child(&self, child: impl Service) -> Result<ServiceHandle, ServiceError> {
+        self.handle().add_child(child)
+    }
+
+    /// Asks the whole tree to stop, and returns at once.
+    pub fn request_stop(&self) {
+        self.0.tree.request_stop(&self.0.root());
+    }
+
+    /// Whether this service has been asked to stop.
+    pub fn is_stopping(&self) -> bool {
+        self.0.is_stopping()
+    }
+
+    /// Fails this service, which stops the tree or makes a supervisor rebuild it. Once the service
+    /// has stopped, the error is only logged.
+    #[doc(alias = "noteFailure")]
+    pub fn fail(&self, error: impl Into<anyhow::Error>) {
+        self.0.tree.fail(&self.0, Phase::Run, error.into());
+    }
+
+    /// A token that fires as soon as this service is asked to stop.
+    pub fn stop_token(&self) -> StopToken {
+        self.token(false)
+    }
+
+    fn token(&self, late: bool) -> StopToken {
+        let mut life = self.0.life.lock();
+        let fired = if late { life.stop_entered } else { self.is_stopping() };
+        let extras = life.extras();
+        let slot = if late { &mut extras.late_token } else { &mut extras.token };
+        let token = slot.get_or_insert_with(|| StopToken::new(self.runtime()));
+        if fired {
+            token.fire();
+        }
+        token.clone()
+    }
+
+    /// Spawns a named thread whose token fires as soon as this service is asked to stop.
+    ///
+    /// The thread is joined after the `stop` hook. Its error or panic fails the service, except an
+    /// engine's [`Stopped`](creel_core::Reason::Stopped) refusal during a stop. Spawning is an error
+    /// in a simulation, and once the service has stopped.
+    pub fn spawn(
+        &self,
+        name: impl Into<String>,
+        body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
+    ) -> Result<(), ServiceError> {
+        let token = self.token(false);
+        threads::spawn_for(&self.0, name.into(), Role::Spawned, move || body(token))
+    }
+
+    /// As [`spawn`](Self::spawn), but the token fires only when the `stop` hook is about to run.
+    /// This is for a thread that others need while they finish their work.
+    pub fn spawn_late(
+        &self,
+        name: impl Into<String>,
+        body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
+    ) -> Result<(), ServiceError> {
+        let token = self.token(true);
+        threads::spawn_for(&self.0, name.into(), Role::Spawned, move || body(token))
+    }
+
+    /// Names something that the service is waiting for, until the guard is dropped. It shows in the
+    /// status, and in the error if a deadline passes.
+    #[doc(alias = "putBlocker")]
+    pub fn blocker(&self, reason: impl Into<String>) -> Blocker {
+        let reason: Arc<str> = reason.into().into();
+        self.0.life.lock().extras().blockers.push(reason.clone());
+        Blocker { cx: self.clone(), reason }
+    }
+
+    #[doc(hidden)]
+    pub fn runtime(&self) -> &Arc<Runtime> {
+        &self.0.tree.runtime
+    }
+
+    /// Spawns one of an engine's threads, unless the tree is simulated.
+    #[doc(hidden)]
+    pub fn spawn_worker(
+        &self,
+        name: String,
+        gate: &Arc<Gate>,
+        body: impl FnOnce() + Send + 'static,
+    ) -> Result<(), ServiceError> {
+        if self.runtime().simulator().is_some() {
+            return Ok(());
+        }
+        threads::spawn_for(&self.0, name, Role::Worker(gate.clone()), || creel_core::contain(body))
+    }
+}
+
+impl fmt::Debug for ServiceContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ServiceContext").field(&self.path()).finish()
+    }
+}
+
+/// A named reason for waiting, from [`ServiceContext::blocker`]. Dropping it withdraws the reason.
+#[derive(Debug)]
+#[must_use = "the blocker is withdrawn when this is dropped"]
+pub struct Blocker {
+    cx: ServiceContext,
+    reason: Arc<str>,
+}
+
+impl Drop for Blocker {
+    fn drop(&mut self) {
+        self.cx.0.life.lock().extras().blockers.retain(|other| !Arc::ptr_eq(other, &self.reason));
+    }
+}

@@ -1,0 +1,119 @@
+//! The tree's side of an engine. Only creel's own crates implement it.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use creel_core::sync::Mutex;
+use creel_core::{Actor, EngineStatus, Gate, Role, Time};
+
+use crate::{ServiceContext, Unfinished};
+
+/// How many steps a simulated engine may take without the clock moving or the test taking a turn.
+const MAX_STEPS: u64 = 10_000_000;
+
+/// A service that accepts work and runs it. The tree calls none of this under a lock.
+pub trait Engine: Send + Sync + 'static {
+    /// Its way in.
+    fn gate(&self) -> &Arc<Gate>;
+
+    /// Refuses settings that make no sense.
+    fn check(&self) -> anyhow::Result<()>;
+
+    /// Starts the gate's clock, and spawns threads with [`ServiceContext::spawn_worker`].
+    fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()>;
+
+    /// Begins to refuse outsiders, and makes all the work it holds due.
+    fn drain(&self);
+
+    /// If no work is left to do, a number that grows with each item that is accepted.
+    fn idle(&self) -> Option<u64>;
+
+    /// Closes the gate and ends the threads, if the engine is idle or `force` is set.
+    fn close(&self, force: bool) -> bool;
+
+    /// On a closed engine: hands over what is left, drops the callbacks, and counts what has not
+    /// been counted by an earlier call. It must not wait for a worker, which may be stuck.
+    fn report(&self) -> u64;
+
+    /// Its counters, and what it is running.
+    fn status(&self) -> EngineStatus;
+
+    /// Notes how long work has been running and waiting; true while there is work that is due.
+    fn sample(&self) -> bool;
+
+    /// As [`Actor::step`].
+    fn step(&self, pick: u64) -> bool;
+
+    /// As [`Actor::next_time`], on the engine's clock.
+    fn next_time(&self) -> Time;
+}
+
+/// The owner of an engine. If it is dropped outside a tree, what the engine accepted is reported.
+#[derive(Debug)]
+pub struct Owned<E: Engine>(pub Arc<E>);
+
+impl<E: Engine> Owned<E> {
+    /// The engine's `init` hook.
+    pub fn init(&self, cx: &ServiceContext) -> anyhow::Result<()> {
+        let gate = self.gate();
+        let in_tree = cx.0.engine().is_some_and(|engine| Arc::ptr_eq(engine.gate(), gate));
+        anyhow::ensure!(in_tree, "add `{}` as a child; do not call its hooks", gate.name());
+        self.check()
+    }
+}
+
+impl<E: Engine> Deref for Owned<E> {
+    type Target = Arc<E>;
+
+    fn deref(&self) -> &Arc<E> {
+        &self.0
+    }
+}
+
+impl<E: Engine> Drop for Owned<E> {
+    fn drop(&mut self) {
+        self.close(true);
+        let count = self.report();
+        if count > 0 {
+            log::error!("`{}` was dropped: {}", self.gate().path(), Unfinished { count });
+        }
+    }
+}
+
+/// Stands in for an engine's threads in a simulation.
+pub(crate) struct Simulated {
+    engine: Arc<dyn Engine>,
+    cx: ServiceContext,
+    /// The simulator's stretch, and the steps taken in it.
+    steps: Mutex<(u64, u64)>,
+}
+
+impl Simulated {
+    pub(crate) fn new(engine: Arc<dyn Engine>, cx: ServiceContext) -> Self {
+        Self { engine, cx, steps: Mutex::new((0, 0)) }
+    }
+
+    fn count_step(&self, stretch: u64) -> u64 {
+        let mut steps = self.steps.lock();
+        *steps = (stretch, if steps.0 == stretch { steps.1 + 1 } else { 1 });
+        steps.1
+    }
+}
+
+impl Actor for Simulated {
+    fn step(&self, pick: u64) -> bool {
+        let runtime = self.cx.runtime();
+        let _role = Role::Worker(self.engine.gate().clone()).enter(runtime);
+        let stepped = self.engine.step(pick);
+        let stretch = runtime.simulator().map_or(0, |simulator| simulator.stretch());
+        if stepped && self.count_step(stretch) == MAX_STEPS {
+            self.engine.gate().halt();
+            self.cx.fail(anyhow::anyhow!("an endless cascade: {MAX_STEPS} steps in no time"));
+        }
+        stepped
+    }
+
+    fn next_time(&self) -> Time {
+        self.engine.gate().tree_time(self.engine.next_time())
+    }
+}

@@ -1,0 +1,35 @@
+//! creel's service tree: life cycle, supervision, launcher and status.
+//!
+//! Depend on the `creel` crate, which re-exports these names and has the tutorial.
+
+mod agenda;
+mod composite;
+mod context;
+mod engine;
+mod error;
+mod handle;
+mod keeper;
+mod launch;
+mod listener;
+mod node;
+mod runner;
+mod service;
+mod status;
+mod stopping;
+mod supervisor;
+mod threads;
+mod token;
+mod tree;
+
+pub use composite::CompositeService;
+pub use context::{Blocker, ServiceContext};
+#[doc(hidden)]
+pub use engine::{Engine, Owned};
+pub use error::{BudgetSpent, Failure, InvalidChild, Overrun, Phase, ServiceError, Unfinished};
+pub use handle::ServiceHandle;
+pub use launch::launch;
+pub use listener::{StateChange, Subscription};
+pub use service::{Deadlines, Service, ServiceState};
+pub use status::Status;
+pub use supervisor::Supervisor;
+pub use token::StopToken;

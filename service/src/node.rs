@@ -1,0 +1,253 @@
+//! One service in a tree, and all that the framework knows of it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::{AtomicBool, Mutex};
+use creel_core::{Actor, EngineStatus, Time};
+use foldhash::HashMap;
+
+use crate::listener::Listener;
+use crate::supervisor::Supervision;
+use crate::threads::Thread;
+use crate::tree::Tree;
+use crate::{Deadlines, Engine, Failure, InvalidChild, Service, ServiceState, StopToken};
+
+/// Bounds the recursion of every walk, and the length of paths.
+pub(crate) const MAX_DEPTH: u8 = 128;
+
+pub(crate) struct Node {
+    pub(crate) tree: Arc<Tree>,
+    pub(crate) name: Arc<str>,
+    pub(crate) deadlines: Deadlines,
+    /// Set under the agenda's lock, for a whole subtree at once.
+    pub(crate) stopping: AtomicBool,
+    place: Arc<Place>,
+    /// Taken after the agenda's lock, and never together with another node's. No user code runs
+    /// under it, so whatever holds a user's value is taken out before it is dropped.
+    pub(crate) life: Mutex<Life>,
+}
+
+/// What siblings have in common. It keeps their paths when their parent is gone.
+pub(crate) struct Place {
+    parent: Weak<Node>,
+    prefix: String,
+    depth: u8,
+    deadlines: Deadlines,
+}
+
+pub(crate) struct Life {
+    pub(crate) state: ServiceState,
+    /// `None` while a hook runs, and after the service is dropped.
+    pub(crate) service: Option<Box<dyn Service>>,
+    /// When it became inited, started and stopped, or `Time::NEVER`.
+    pub(crate) reached: [Time; 3],
+    /// Once a stop is requested: the operation that will have stopped it.
+    pub(crate) stopped_by: u64,
+    pub(crate) init_entered: bool,
+    /// Its children have been told to init, so one that is added now is late.
+    pub(crate) init_returned: bool,
+    /// A late child has been added since its children were last looked at.
+    pub(crate) grew: bool,
+    /// A caller is waiting to get this subtree's failure, so that goes no further up.
+    pub(crate) watched: bool,
+    /// A supervisor built it to replace a failed one.
+    pub(crate) rebuilt: bool,
+    /// It leaves its parent once it has stopped.
+    pub(crate) leaving: bool,
+    /// Its engine did not become idle in time, and is not waited for again.
+    pub(crate) given_up: bool,
+    /// Its threads have been joined, and no more may be spawned.
+    pub(crate) joined: bool,
+    /// Its stop has begun, and the late token has fired.
+    pub(crate) stop_entered: bool,
+    /// Its stop has ended, or overrun.
+    pub(crate) retired: bool,
+    pub(crate) extras: Option<Box<Extras>>,
+}
+
+/// What most services never need.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub(crate) children: Children,
+    pub(crate) engine: Option<Arc<dyn Engine>>,
+    /// Replaces `engine` at stop, since an engine holds its node.
+    pub(crate) last_status: Option<EngineStatus>,
+    pub(crate) actor: Option<Arc<dyn Actor>>,
+    pub(crate) failure: Option<Failure>,
+    pub(crate) blockers: Vec<Arc<str>>,
+    pub(crate) listeners: Vec<Arc<Listener>>,
+    pub(crate) token: Option<StopToken>,
+    pub(crate) late_token: Option<StopToken>,
+    pub(crate) threads: Vec<Thread>,
+    pub(crate) supervision: Option<Supervision>,
+}
+
+impl Life {
+    pub(crate) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    pub(crate) fn children(&self) -> Vec<Arc<Node>> {
+        self.extras
+            .as_ref()
+            .map_or_else(Vec::new, |x| x.children.in_order.values().cloned().collect())
+    }
+
+    pub(crate) fn has_reached(&self, state: ServiceState) -> bool {
+        state == ServiceState::NotInited || self.reached[state as usize - 1] != Time::NEVER
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Children {
+    in_order: BTreeMap<u64, Arc<Node>>,
+    by_name: HashMap<Arc<str>, u64>,
+    added: u64,
+}
+
+impl Children {
+    pub(crate) fn add(&mut self, child: &Arc<Node>) -> Result<(), InvalidChild> {
+        self.added += 1;
+        if *self.by_name.entry(child.name.clone()).or_insert(self.added) != self.added {
+            return Err(InvalidChild::Duplicate(child.path()));
+        }
+        self.in_order.insert(self.added, child.clone());
+        Ok(())
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Arc<Node>> {
+        self.in_order.get(self.by_name.get(name)?)
+    }
+
+    /// Removes this very child, and not a successor with its name.
+    pub(crate) fn remove(&mut self, child: &Arc<Node>) {
+        if self.get(&child.name).is_some_and(|found| Arc::ptr_eq(found, child)) {
+            self.by_name.remove(&child.name).map(|order| self.in_order.remove(&order));
+        }
+    }
+}
+
+impl Place {
+    pub(crate) fn root() -> Arc<Place> {
+        let deadlines = Deadlines::default();
+        Arc::new(Place { parent: Weak::new(), prefix: String::new(), depth: 1, deadlines })
+    }
+
+    pub(crate) fn below(parent: &Arc<Node>) -> Arc<Place> {
+        Arc::new(Place {
+            parent: Arc::downgrade(parent),
+            prefix: parent.path() + "/",
+            depth: parent.place.depth + 1,
+            deadlines: parent.deadlines,
+        })
+    }
+}
+
+impl Node {
+    /// Makes nodes of a service and the children it already has. It runs user code. The first thing
+    /// wrong with them goes to `defect`.
+    pub(crate) fn build(
+        tree: &Arc<Tree>,
+        place: Arc<Place>,
+        mut service: Box<dyn Service>,
+        defect: &mut Option<InvalidChild>,
+    ) -> Arc<Node> {
+        let name: Arc<str> = service.name().into();
+        let too_deep = place.depth > MAX_DEPTH;
+        if too_deep {
+            defect.get_or_insert_with(|| InvalidChild::TooDeep(name.to_string()));
+        } else if name.is_empty() || name.contains(|c: char| c == '/' || c.is_control()) {
+            defect.get_or_insert_with(|| InvalidChild::Name(name.to_string()));
+        }
+        let children = if too_deep { Vec::new() } else { service.take_children() };
+        let engine = service.engine();
+        let node = Arc::new(Node {
+            tree: tree.clone(),
+            name,
+            deadlines: service.deadlines().unwrap_or(place.deadlines),
+            stopping: AtomicBool::new(false),
+            place,
+            life: Mutex::new(Life {
+                state: ServiceState::NotInited,
+                service: Some(service),
+                reached: [Time::NEVER; 3],
+                stopped_by: 0,
+                init_entered: false,
+                init_returned: false,
+                grew: false,
+                watched: false,
+                rebuilt: false,
+                leaving: false,
+                given_up: false,
+                joined: false,
+                stop_entered: false,
+                retired: false,
+                extras: None,
+            }),
+        });
+        if let Some(engine) = engine {
+            engine.gate().attach(&tree.runtime, node.path());
+            node.life.lock().extras().engine = Some(engine);
+        }
+        if !children.is_empty() {
+            let place = Place::below(&node);
+            let mut built = Children::default();
+            built.by_name.reserve(children.len());
+            for child in children {
+                if let Err(error) = built.add(&Node::build(tree, place.clone(), child, defect)) {
+                    defect.get_or_insert(error);
+                }
+            }
+            node.life.lock().extras().children = built;
+        }
+        node
+    }
+
+    pub(crate) fn path(&self) -> String {
+        [&*self.place.prefix, &self.name].concat()
+    }
+
+    pub(crate) fn is_root(&self) -> bool {
+        self.place.depth == 1
+    }
+
+    pub(crate) fn parent(&self) -> Option<Arc<Node>> {
+        self.place.parent.upgrade()
+    }
+
+    /// This node, then its parent, and so on.
+    pub(crate) fn ancestry(self: &Arc<Self>) -> impl Iterator<Item = Arc<Node>> + use<> {
+        std::iter::successors(Some(self.clone()), |node| node.parent())
+    }
+
+    pub(crate) fn root(self: &Arc<Self>) -> Arc<Node> {
+        self.parent().map_or_else(|| self.clone(), |parent| parent.root())
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.load(SeqCst)
+    }
+
+    pub(crate) fn state(&self) -> ServiceState {
+        self.life.lock().state
+    }
+
+    pub(crate) fn engine(&self) -> Option<Arc<dyn Engine>> {
+        self.life.lock().extras.as_ref()?.engine.clone()
+    }
+
+    pub(crate) fn failure(&self) -> Option<Failure> {
+        self.life.lock().extras.as_ref()?.failure.clone()
+    }
+
+    /// Visits the subtree in the order of starting. `visit` says whether to go below a node.
+    pub(crate) fn walk(self: Arc<Self>, visit: &mut impl FnMut(&Arc<Node>, &mut Life) -> bool) {
+        let children = {
+            let mut life = self.life.lock();
+            if visit(&self, &mut life) { life.children() } else { Vec::new() }
+        };
+        children.into_iter().for_each(|child| child.walk(visit));
+    }
+}

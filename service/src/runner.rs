@@ -1,0 +1,244 @@
+//! Carries out the agenda's steps: the frame around each hook, and the steps that bring services up.
+
+use std::sync::Arc;
+
+use creel_core::sync::MutexGuard;
+use creel_core::{Time, catch};
+
+use crate::agenda::{Agenda, Running, Step};
+use crate::engine::Simulated;
+use crate::node::Node;
+use crate::tree::Tree;
+use crate::{Phase, Service, ServiceContext, ServiceState, stopping};
+
+pub(crate) type Locked<'a> = MutexGuard<'a, Agenda>;
+
+pub(crate) enum Progress {
+    Made,
+    /// There is nothing to do before this time, unless the runner is woken.
+    NoneUntil(Time),
+    /// The tree has finished, or the runner has been replaced.
+    Over,
+}
+
+/// One step by one runner.
+pub(crate) struct Turn<'a> {
+    pub(crate) tree: &'a Tree,
+    pub(crate) cx: &'a ServiceContext,
+    pub(crate) node: &'a Arc<Node>,
+    pub(crate) now: Time,
+    runner: u64,
+}
+
+impl Tree {
+    pub(crate) fn step(&self, runner: u64) -> Progress {
+        // Declared before the lock, to be dropped after it: they may own a user's values.
+        let (cx, step);
+        let mut agenda = self.agenda.lock();
+        let Some(next) = agenda.steps.pop_front() else {
+            return if agenda.finished { Progress::Over } else { Progress::NoneUntil(Time::NEVER) };
+        };
+        (cx, step) = (ServiceContext(next.0), next.1);
+        let turn = Turn { tree: self, cx: &cx, node: &cx.0, now: self.runtime.now(), runner };
+        let in_charge = match &step {
+            Step::CatchUp => turn.catch_up(agenda),
+            Step::Init => turn.init(agenda),
+            Step::Start => turn.start(agenda),
+            Step::Reach(state) => turn.reach(agenda, *state),
+            Step::Shut => turn.shut(agenda),
+            Step::Drain => turn.drain(agenda),
+            Step::Seal => turn.seal(agenda),
+            Step::Quiesce(nodes) => return turn.quiesce(agenda, nodes),
+            Step::Close => return turn.close(agenda),
+            Step::Stop => turn.stop(agenda),
+            Step::Retire => turn.retire(agenda),
+            Step::Rebuild => turn.rebuild(agenda),
+            Step::Notify(listener, from, to) => turn.notify(agenda, listener, *from, *to),
+            Step::DropListeners => turn.drop_listeners(agenda),
+            Step::Done => turn.done(agenda),
+        };
+        if in_charge.is_some() { Progress::Made } else { Progress::Over }
+    }
+}
+
+/// `None` if the step overran, and another runner has gone on without this one.
+pub(crate) type InCharge = Option<()>;
+
+impl<'a> Turn<'a> {
+    /// Marks the step as under way, which puts it under its deadline.
+    pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase) -> Time {
+        let deadlines = self.node.deadlines;
+        let allowed = match phase {
+            Phase::Init | Phase::Start if self.node.is_stopping() => {
+                deadlines.start.min(deadlines.stop)
+            }
+            Phase::Init | Phase::Start => deadlines.start,
+            _ => deadlines.stop,
+        };
+        let deadline = self.now + allowed;
+        let node = self.node.clone();
+        agenda.running = Some(Running { node, phase, since: self.now, allowed, deadline });
+        if deadline < agenda.keeper_wakes {
+            agenda.keeper_wakes = deadline;
+            self.tree.runtime.keeper.notify();
+        }
+        deadline
+    }
+
+    /// Runs user code under a deadline and outside the lock. Its error fails the node.
+    pub(crate) fn call(
+        &self,
+        mut agenda: Locked<'a>,
+        phase: Phase,
+        code: impl FnOnce() -> anyhow::Result<()>,
+    ) -> Option<Locked<'a>> {
+        self.begin(&mut agenda, phase);
+        drop(agenda);
+        if let Err(cause) = catch(code) {
+            self.tree.fail(self.node, phase, cause);
+        }
+        let mut agenda = self.tree.agenda.lock();
+        (agenda.runner == self.runner).then(|| {
+            agenda.running = None;
+            agenda
+        })
+    }
+
+    /// Runs a hook. If it overruns and then returns after all, its service is stopped here.
+    pub(crate) fn hook(
+        &self,
+        agenda: Locked<'a>,
+        phase: Phase,
+        service: Option<Box<dyn Service>>,
+        hook: impl FnOnce(&mut dyn Service) -> anyhow::Result<()>,
+    ) -> Option<Locked<'a>> {
+        let Some(mut service) = service else { return Some(agenda) };
+        let agenda = self.call(agenda, phase, || hook(&mut *service));
+        match agenda {
+            Some(_) => self.node.life.lock().service = Some(service),
+            None => stopping::stop_service(self.cx, service, true),
+        }
+        agenda
+    }
+
+    /// Whether a stop cuts bringing this node up short.
+    fn is_cut(&self, agenda: &Agenda) -> bool {
+        let deferred = || {
+            let root = self.node.root().life.lock().stopped_by;
+            agenda.deferred && self.node.life.lock().stopped_by == root
+        };
+        self.node.is_stopping() && !deferred()
+    }
+
+    fn catch_up(&self, mut agenda: Locked<'a>) -> InCharge {
+        match self.node.parent().map(|parent| parent.state()) {
+            Some(ServiceState::Inited) => agenda.next(self.node, Step::Init),
+            Some(ServiceState::Started) => agenda.next(self.node, Step::Start),
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn init(&self, agenda: Locked<'a>) -> InCharge {
+        if self.is_cut(&agenda) {
+            return Some(());
+        }
+        let service = {
+            let mut life = self.node.life.lock();
+            if std::mem::replace(&mut life.init_entered, true) {
+                return Some(());
+            }
+            life.service.take()
+        };
+        let agenda = self.hook(agenda, Phase::Init, service, |service| service.init(self.cx))?;
+        self.raise_children(agenda, ServiceState::Inited)
+    }
+
+    fn start(&self, mut agenda: Locked<'a>) -> InCharge {
+        if self.is_cut(&agenda) {
+            return Some(());
+        }
+        let (service, engine) = {
+            let mut life = self.node.life.lock();
+            if !life.init_entered {
+                agenda.next(self.node, Step::Start);
+                agenda.next(self.node, Step::Init);
+            }
+            if life.state != ServiceState::Inited {
+                return Some(());
+            }
+            (life.service.take(), life.extras.as_ref().and_then(|x| x.engine.clone()))
+        };
+        agenda.engines.extend(engine.clone());
+        let agenda = self.hook(agenda, Phase::Start, service, |service| {
+            let Some(engine) = engine else { return service.start(self.cx) };
+            engine.clone().start(self.cx)?;
+            if let Some(simulator) = self.tree.runtime.simulator() {
+                let actor: Arc<dyn creel_core::Actor> =
+                    Arc::new(Simulated::new(engine, self.cx.clone()));
+                simulator.add(Arc::downgrade(&actor));
+                self.node.life.lock().extras().actor = Some(actor);
+            }
+            Ok(())
+        })?;
+        self.raise_children(agenda, ServiceState::Started)
+    }
+
+    /// After a node's own hook: its children follow, and then it takes the state.
+    fn raise_children(&self, mut agenda: Locked<'a>, state: ServiceState) -> InCharge {
+        let (children, failed) = {
+            let mut life = self.node.life.lock();
+            (life.init_returned, life.grew) = (true, false);
+            let failure = life.extras.as_ref().and_then(|x| x.failure.as_ref());
+            (life.children(), failure.is_some())
+        };
+        if children.is_empty() && !failed {
+            agenda.set_state(self.node, state, self.tree.runtime.now());
+            return Some(());
+        }
+        agenda.next(self.node, Step::Reach(state));
+        for child in children.into_iter().rev() {
+            let step = if state == ServiceState::Inited { Step::Init } else { Step::Start };
+            agenda.steps.push_front((child, step));
+        }
+        Some(())
+    }
+
+    fn reach(&self, mut agenda: Locked<'a>, state: ServiceState) -> InCharge {
+        if self.is_cut(&agenda) {
+            // It has still come up, if the stop came only after the last hook below it had finished.
+            let children = self.node.life.lock().children();
+            let failure = self.node.failure();
+            let hook_failed = failure
+                .iter()
+                .flat_map(|f| f.later().iter().chain([f]))
+                .any(|f| matches!(f.phase(), Phase::Init | Phase::Start));
+            if hook_failed || !children.iter().all(|child| child.life.lock().has_reached(state)) {
+                return Some(());
+            }
+        } else if self.node.life.lock().grew {
+            return self.raise_children(agenda, state);
+        }
+        agenda.set_state(self.node, state, self.now);
+        Some(())
+    }
+
+    fn done(&self, mut agenda: Locked<'a>) -> InCharge {
+        agenda.done += 1;
+        let mut life = self.node.life.lock();
+        if !self.node.is_stopping() {
+            life.watched = false;
+        } else if self.node.is_root() && life.stopped_by == agenda.done {
+            agenda.finished = true;
+        }
+        drop(life);
+        let unwanted = agenda.finished.then(|| std::mem::take(&mut agenda.rebuilds));
+        // The keeper has no deadline to wake for any more.
+        if agenda.finished || (agenda.steps.is_empty() && agenda.keeper_wakes != Time::NEVER) {
+            self.tree.runtime.keeper.notify();
+        }
+        drop((agenda, unwanted));
+        self.tree.changed.notify();
+        Some(())
+    }
+}

@@ -1,0 +1,151 @@
+use std::fmt;
+use std::sync::Arc;
+
+use creel_core::{Activity, EngineStatus, short_type_name};
+
+use crate::node::Node;
+use crate::{Phase, ServiceState};
+
+/// A snapshot of a service and those below it. It prints as a tree and, with the `serde` feature,
+/// serialises.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Status {
+    /// The service's name.
+    pub name: String,
+    /// Its path.
+    pub path: String,
+    /// Its state.
+    pub state: ServiceState,
+    /// Whether it has been asked to stop, and has not yet stopped.
+    pub stopping: bool,
+    /// Its hook that is running.
+    pub hook: Option<Activity>,
+    /// What it is waiting for: its blockers and, in its `stop`, its threads.
+    pub blockers: Vec<String>,
+    /// Its own first failure.
+    pub failure: Option<String>,
+    /// Its counters and running callbacks, if it is an engine.
+    pub engine: Option<EngineStatus>,
+    /// Its children, in order.
+    pub children: Vec<Status>,
+}
+
+impl Node {
+    pub(crate) fn blockers(&self, with_threads: bool) -> Vec<String> {
+        let life = self.life.lock();
+        let named = life.extras.iter().flat_map(|x| &x.blockers).map(ToString::to_string);
+        let threads = life.extras.iter().flat_map(|x| &x.threads);
+        let threads =
+            threads.filter(|thread| with_threads && life.stop_entered && thread.is_running());
+        named.chain(threads.map(|thread| format!("thread `{}`", thread.name))).collect()
+    }
+}
+
+impl Status {
+    pub(crate) fn of(node: &Arc<Node>) -> Status {
+        let tree = &node.tree;
+        let running = tree.agenda.lock().running.as_ref().map(|running| {
+            let what = match running.phase {
+                Phase::Idle | Phase::Listener => running.phase.to_string(),
+                hook => format!("the {hook} hook"),
+            };
+            let elapsed = tree.runtime.now() - running.since;
+            (running.node.clone(), Activity::new(what, tree.runner_name(), elapsed))
+        });
+        Status::below(node, running.as_ref())
+    }
+
+    fn below(node: &Arc<Node>, running: Option<&(Arc<Node>, Activity)>) -> Status {
+        let path = node.path();
+        let engine = node.engine().map(|engine| engine.status());
+        let (state, children, engine) = {
+            let life = node.life.lock();
+            (
+                life.state,
+                life.children(),
+                engine.or_else(|| life.extras.as_ref()?.last_status.clone()),
+            )
+        };
+        let failure = node.failure().filter(|failure| failure.path() == path);
+        Status {
+            name: node.name.to_string(),
+            path,
+            state,
+            stopping: node.is_stopping() && state != ServiceState::Stopped,
+            hook: running.filter(|(of, _)| Arc::ptr_eq(of, node)).map(|(_, hook)| hook.clone()),
+            blockers: node.blockers(true),
+            failure: failure.map(|failure| format!("{}: {:#}", failure.phase(), failure.cause())),
+            engine,
+            children: children.iter().map(|child| Status::below(child, running)).collect(),
+        }
+    }
+
+    /// The status of the service at a full path, if it is this one or below it.
+    pub fn find(&self, path: &str) -> Option<&Status> {
+        if self.path == path {
+            return Some(self);
+        }
+        path.starts_with(&self.path).then(|| self.children.iter().find_map(|c| c.find(path)))?
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        notes.extend(self.failure.iter().map(|failure| format!("failed in {failure}")));
+        let callbacks = self.engine.iter().flat_map(|engine| &engine.running);
+        notes.extend(self.hook.iter().chain(callbacks).map(|what| format!("running {what}")));
+        notes.extend(self.blockers.iter().map(|blocker| format!("blocked by {blocker}")));
+        let Some(engine) = &self.engine else { return notes };
+        let stats = &engine.totals;
+        let mut line = format!("accepted {}, finished {}", stats.accepted, stats.finished);
+        let counts = [
+            ("pending", stats.pending),
+            ("merged", stats.merged),
+            ("cancelled", stats.cancelled),
+            ("reported", stats.reported),
+            ("failed", stats.failed),
+            ("refused", stats.refused),
+            ("timers", engine.timers),
+            ("missed", engine.missed),
+            ("late", engine.late),
+        ];
+        line.extend(counts.iter().filter(|(_, n)| *n > 0).map(|(name, n)| format!(", {name} {n}")));
+        line.extend(stats.oldest.map(|age| format!(", oldest {age:.1?}")));
+        notes.push(line);
+        let types = engine.event_types.iter().map(|(name, stats)| (short_type_name(name), stats));
+        let groups = engine.groups.iter().map(|(name, stats)| (format!("group {name}"), stats));
+        let mut backlog: Vec<_> = types.chain(groups).filter(|(_, s)| s.pending > 0).collect();
+        backlog.sort_by_key(|(_, stats)| std::cmp::Reverse(stats.pending));
+        // The deepest few say where the work is; the rest are in the fields.
+        notes.extend(
+            backlog.iter().take(5).map(|(name, s)| format!("{name}: pending {}", s.pending)),
+        );
+        notes
+    }
+
+    fn print(&self, f: &mut fmt::Formatter<'_>, indent: &str) -> fmt::Result {
+        let stopping = if self.stopping { ", stopping" } else { "" };
+        writeln!(f, "{} [{}{stopping}]", one_line(&self.name), self.state)?;
+        let stem = if self.children.is_empty() { "  " } else { "│ " };
+        self.notes().iter().try_for_each(|note| writeln!(f, "{indent}{stem}{}", one_line(note)))?;
+        for (index, child) in self.children.iter().enumerate() {
+            let last = index + 1 == self.children.len();
+            write!(f, "{indent}{}", if last { "└─ " } else { "├─ " })?;
+            child.print(f, &format!("{indent}{}", if last { "   " } else { "│  " }))?;
+        }
+        Ok(())
+    }
+}
+
+/// Users' text cannot pass for a line of the tree.
+fn one_line(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.print(f, "")
+    }
+}

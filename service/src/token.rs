@@ -1,0 +1,74 @@
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::{AtomicBool, Mutex};
+use creel_core::{Runtime, Signal};
+use crossbeam_channel::{Receiver, Sender};
+
+/// Tells a thread that its service is stopping. Once fired, it stays fired.
+#[derive(Clone, Debug)]
+pub struct StopToken(Arc<Token>);
+
+#[derive(Debug)]
+struct Token {
+    runtime: Arc<Runtime>,
+    fired: AtomicBool,
+    changed: Signal,
+    /// Dropped to fire the receiver.
+    sender: Mutex<Option<Sender<Infallible>>>,
+    receiver: Receiver<Infallible>,
+}
+
+impl StopToken {
+    pub(crate) fn new(runtime: &Arc<Runtime>) -> Self {
+        let (sender, receiver) = crossbeam_channel::bounded(0);
+        Self(Arc::new(Token {
+            runtime: runtime.clone(),
+            fired: AtomicBool::new(false),
+            changed: Signal::default(),
+            sender: Mutex::new(Some(sender)),
+            receiver,
+        }))
+    }
+
+    pub(crate) fn fire(&self) {
+        self.0.fired.store(true, SeqCst);
+        self.0.sender.lock().take();
+        self.0.changed.notify();
+    }
+
+    /// Whether the token has fired.
+    pub fn is_fired(&self) -> bool {
+        self.0.fired.load(SeqCst)
+    }
+
+    /// Waits until the token fires.
+    ///
+    /// # Panics
+    ///
+    /// In a simulation, if a callback would block or the wait could never end.
+    pub fn wait(&self) {
+        self.wait_timeout(Duration::MAX);
+    }
+
+    /// Waits until the token fires (true) or the timeout passes (false).
+    ///
+    /// # Panics
+    ///
+    /// In a simulation, if a callback would block or the wait could never end.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        let fired = || self.is_fired().then_some(());
+        match Runtime::wait(Some(&self.0.runtime), &self.0.changed, timeout, fired) {
+            Ok(()) => true,
+            Err(creel_core::WaitError::TimedOut) => false,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// A receiver for crossbeam's `select!`. It gets no message: it disconnects when the token fires.
+    pub fn receiver(&self) -> &Receiver<Infallible> {
+        &self.0.receiver
+    }
+}
