@@ -173,3 +173,9 @@ pub fn catch<T>(call: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
 pub fn contain<T>(call: impl FnOnce() -> T) -> anyhow::Result<T> {
     catch(|| Ok(call()))
 }
+
+/// Drops values one at a time, because a second panic while unwinding would abort the process.
+/// Yields the panics.
+pub fn drop_each<T>(values: impl IntoIterator<Item = T>) -> impl Iterator<Item = anyhow::Error> {
+    values.into_iter().filter_map(|value| contain(|| drop(value)).err())
+}

@@ -33,6 +33,23 @@ pub struct Stats {
     pub handling: Timing,
 }
 
+impl Stats {
+    #[doc(hidden)]
+    pub fn absorb(&mut self, part: &Stats) {
+        self.accepted += part.accepted;
+        self.finished += part.finished;
+        self.merged += part.merged;
+        self.cancelled += part.cancelled;
+        self.pending += part.pending;
+        self.reported += part.reported;
+        self.failed += part.failed;
+        self.refused += part.refused;
+        self.oldest = self.oldest.max(part.oldest);
+        self.waiting.absorb(part.waiting);
+        self.handling.absorb(part.handling);
+    }
+}
+
 /// A summary of sampled durations.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -57,8 +74,7 @@ impl Timing {
         self.absorb(Timing { samples: 1, total: sample, max: sample });
     }
 
-    #[doc(hidden)]
-    pub fn absorb(&mut self, other: Timing) {
+    fn absorb(&mut self, other: Timing) {
         self.samples += other.samples;
         self.total = self.total.saturating_add(other.total);
         self.max = self.max.max(other.max);

@@ -23,7 +23,7 @@ pub trait Engine: Send + Sync + 'static {
     fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()>;
 
     /// Begins to refuse outsiders, and makes all the work it holds due.
-    fn drain(&self);
+    fn drain(&self) -> anyhow::Result<()>;
 
     /// If no work is left to do, a number that grows with each item that is accepted.
     fn idle(&self) -> Option<u64>;
@@ -33,7 +33,7 @@ pub trait Engine: Send + Sync + 'static {
 
     /// On a closed engine: hands over what is left, drops the callbacks, and counts what has not
     /// been counted by an earlier call. It must not wait for a worker, which may be stuck.
-    fn report(&self) -> u64;
+    fn report(self: Arc<Self>) -> u64;
 
     /// Its counters, and what it is running.
     fn status(&self) -> EngineStatus;
@@ -73,7 +73,7 @@ impl<E: Engine> Deref for Owned<E> {
 impl<E: Engine> Drop for Owned<E> {
     fn drop(&mut self) {
         self.close(true);
-        let count = self.report();
+        let count = self.0.clone().report();
         if count > 0 {
             log::error!("`{}` was dropped: {}", self.gate().path(), Unfinished { count });
         }

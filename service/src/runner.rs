@@ -172,7 +172,7 @@ impl<'a> Turn<'a> {
         agenda.engines.extend(engine.clone());
         let agenda = self.hook(agenda, Phase::Start, service, |service| {
             let Some(engine) = engine else { return service.start(self.cx) };
-            engine.clone().start(self.cx)?;
+            engine.clone().start(self.cx).inspect_err(|_| engine.gate().halt())?;
             if let Some(simulator) = self.tree.runtime.simulator() {
                 let actor: Arc<dyn creel_core::Actor> =
                     Arc::new(Simulated::new(engine, self.cx.clone()));

@@ -44,7 +44,7 @@ impl<'a> Turn<'a> {
 
     pub(crate) fn seal(&self, agenda: Locked<'a>) -> InCharge {
         // Cancelling timers runs destructors.
-        let seal = || contain(|| self.node.engine().iter().for_each(|engine| engine.drain()));
+        let seal = || self.node.engine().map_or(Ok(()), |engine| engine.drain());
         self.call(agenda, Phase::Drain, seal).map(drop)
     }
 
@@ -145,7 +145,7 @@ impl<'a> Turn<'a> {
             threads::let_go(self.node, |name| stuck.iter().any(|stuck| stuck.thread == name));
         }
         threads::join_all(self.node);
-        match contain(|| engine.report()) {
+        match contain(|| engine.clone().report()) {
             Ok(0) => {}
             Ok(count) => self.tree.fail(self.node, Phase::Stop, Unfinished { count }.into()),
             Err(panic) => self.tree.fail(self.node, Phase::Stop, panic),

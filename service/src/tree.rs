@@ -93,7 +93,7 @@ impl Tree {
             match self.step_safely(number) {
                 Progress::Made => {}
                 Progress::NoneUntil(time) => {
-                    drop(watch.spin_then_sleep(self.runtime.instant(time)))
+                    watch.spin_then_sleep(self.runtime.instant(time));
                 }
                 Progress::Over => return,
             }

@@ -1,0 +1,150 @@
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::{EngineStatus, Patience, Refused, WaitError};
+use creel_service::Engine;
+
+use crate::inbox::Shared;
+
+/// Posts events to an [`AsyncDispatcher`](crate::AsyncDispatcher) and registers its handlers. It is
+/// cheap to clone, and works before the dispatcher has started.
+#[derive(Clone)]
+#[doc(alias = "Dispatcher", alias = "getEventHandler")]
+pub struct DispatcherHandle {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) logs_failures: bool,
+}
+
+impl DispatcherHandle {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, logs_failures: false }
+    }
+
+    /// Posts an event, and waits while the queue is full.
+    ///
+    /// If one post returns before another begins, on any threads and of any types, its event is
+    /// handled first. Events posted before start are kept.
+    ///
+    /// It does not wait in one of the dispatcher's own handlers, nor where two engines would wait
+    /// for each other: there it goes over capacity. It is refused if the type has no handler, if
+    /// the queue is full before start, and once the dispatcher is stopping, except on the tree's
+    /// own threads.
+    #[inline]
+    pub fn post<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
+        self.shared.post(event, None, Patience::FOREVER)
+    }
+
+    /// As [`post`](Self::post), but a full queue refuses the event at once, on any thread.
+    #[inline]
+    pub fn try_post<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
+        self.shared.post(event, None, Patience::None)
+    }
+
+    /// As [`post`](Self::post), but waits at most `timeout` for room.
+    #[inline]
+    pub fn post_timeout<E: Send + 'static>(
+        &self,
+        event: E,
+        timeout: Duration,
+    ) -> Result<(), Refused<E>> {
+        self.shared.post(event, None, Patience::For(timeout))
+    }
+
+    /// As [`post`](Self::post), for all of these events or none, with nothing between them. A batch
+    /// above the capacity gets in when the queue is empty.
+    pub fn post_all<E: Send + 'static>(
+        &self,
+        events: impl IntoIterator<Item = E>,
+    ) -> Result<(), Refused<Vec<E>>> {
+        self.post_all_timeout(events, Duration::MAX)
+    }
+
+    /// As [`post_all`](Self::post_all), but a full queue refuses the events at once.
+    pub fn try_post_all<E: Send + 'static>(
+        &self,
+        events: impl IntoIterator<Item = E>,
+    ) -> Result<(), Refused<Vec<E>>> {
+        self.shared.post_all(events.into_iter().collect(), Patience::None)
+    }
+
+    /// As [`post_all`](Self::post_all), but waits at most `timeout` for room.
+    pub fn post_all_timeout<E: Send + 'static>(
+        &self,
+        events: impl IntoIterator<Item = E>,
+        timeout: Duration,
+    ) -> Result<(), Refused<Vec<E>>> {
+        self.shared.post_all(events.into_iter().collect(), Patience::For(timeout))
+    }
+
+    /// A sender for one type, which lets its holder do nothing else and skips the route look-up.
+    pub fn sender<E: Send + 'static>(&self) -> EventSender<E> {
+        let route = self.shared.inbox.lock().route_of::<E>();
+        EventSender { shared: self.shared.clone(), route, event: PhantomData }
+    }
+
+    /// Waits until all events accepted so far, and their follow-ups, are handled, even while others
+    /// keep posting. Timers that are not due are not waited for.
+    ///
+    /// It is an error in one of the dispatcher's own handlers, before start, and if a stop leaves
+    /// the events undone.
+    pub fn flush(&self) -> Result<(), WaitError> {
+        self.shared.flush(Duration::MAX)
+    }
+
+    /// As [`flush`](Self::flush), but waits at most `timeout`.
+    pub fn flush_timeout(&self, timeout: Duration) -> Result<(), WaitError> {
+        self.shared.flush(timeout)
+    }
+
+    /// The dispatcher's counters, and the handler that is running.
+    pub fn status(&self) -> EngineStatus {
+        self.shared.status()
+    }
+}
+
+impl fmt::Debug for DispatcherHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DispatcherHandle").field(&self.shared.gate.path()).finish()
+    }
+}
+
+/// Posts events of one type, in the same order as all others. See [`DispatcherHandle::sender`].
+pub struct EventSender<E> {
+    shared: Arc<Shared>,
+    route: u32,
+    event: PhantomData<fn(E)>,
+}
+
+impl<E: Send + 'static> EventSender<E> {
+    /// As [`DispatcherHandle::post`].
+    #[inline]
+    pub fn post(&self, event: E) -> Result<(), Refused<E>> {
+        self.shared.post(event, Some(self.route), Patience::FOREVER)
+    }
+
+    /// As [`DispatcherHandle::try_post`].
+    #[inline]
+    pub fn try_post(&self, event: E) -> Result<(), Refused<E>> {
+        self.shared.post(event, Some(self.route), Patience::None)
+    }
+
+    /// As [`DispatcherHandle::post_timeout`].
+    #[inline]
+    pub fn post_timeout(&self, event: E, timeout: Duration) -> Result<(), Refused<E>> {
+        self.shared.post(event, Some(self.route), Patience::For(timeout))
+    }
+}
+
+impl<E> Clone for EventSender<E> {
+    fn clone(&self) -> Self {
+        Self { shared: self.shared.clone(), ..*self }
+    }
+}
+
+impl<E> fmt::Debug for EventSender<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EventSender").field(&self.shared.gate.path()).finish()
+    }
+}

@@ -1,0 +1,142 @@
+use std::any::type_name;
+use std::fmt;
+use std::panic::Location;
+
+use creel_core::{catch, contain, short_type_name};
+
+use crate::EventContext;
+use crate::counters::RouteCounters;
+
+/// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
+pub trait EventHandler<E>: Send + 'static {
+    /// Handles one event. An error or a panic fails the dispatcher, and so stops the tree.
+    fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()>;
+}
+
+impl<E, F> EventHandler<E> for F
+where
+    F: FnMut(&E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
+{
+    #[inline]
+    fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()> {
+        self(event, cx)
+    }
+}
+
+/// A handler, and what happens when it fails.
+pub(crate) struct Guarded<H: ?Sized> {
+    /// The dispatcher's id for it; `None` inside a user's `MultiListenerHandler`.
+    pub(crate) id: Option<u64>,
+    site: &'static Location<'static>,
+    logs_failures: bool,
+    failed: bool,
+    handler: Box<H>,
+}
+
+impl<H: ?Sized> Guarded<H> {
+    #[track_caller]
+    pub(crate) fn new(handler: Box<H>, logs_failures: bool) -> Self {
+        Self { id: None, site: Location::caller(), logs_failures, failed: false, handler }
+    }
+
+    #[inline]
+    pub(crate) fn call<E: 'static>(
+        &mut self,
+        cx: &mut EventContext,
+        call: impl FnOnce(&mut H, &mut EventContext) -> anyhow::Result<()>,
+    ) {
+        if self.failed {
+            return cx.count::<E>(|counters| counters.missed.raise());
+        }
+        if let Some(id) = self.id {
+            cx.set_running(id);
+        }
+        if let Err(error) = catch(|| call(&mut self.handler, cx)) {
+            self.fail::<E>(error, cx);
+        }
+    }
+
+    #[cold]
+    fn fail<E: 'static>(&mut self, error: anyhow::Error, cx: &mut EventContext) {
+        cx.count::<E>(|counters| counters.failed.raise());
+        let event = short_type_name(type_name::<E>());
+        let error = error.context(format!("the handler of `{event}` registered at {}", self.site));
+        if self.logs_failures {
+            let _ = contain(move || log::error!("`{}`: {error:#}", cx.service().path()));
+        } else {
+            self.failed = true;
+            cx.service().fail(error);
+        }
+    }
+}
+
+impl EventContext {
+    /// Raises one of the rarer counts of a type.
+    #[cold]
+    pub(crate) fn count<E: 'static>(&self, raise: impl FnOnce(&RouteCounters)) {
+        let mut inbox = self.handle.shared.inbox.lock();
+        let route = inbox.route_of::<E>();
+        raise(&inbox.routes[route as usize].counters);
+    }
+}
+
+/// Gives each event to several handlers, in the order they were added.
+///
+/// A dispatcher does the same with the handlers registered for one type. This is that fan-out as a
+/// value, to be built up, passed around and registered or removed as one. A listener that fails
+/// does not keep the event from the others: it fails the dispatcher, and is not called again.
+pub struct MultiListenerHandler<E> {
+    pub(crate) listeners: Vec<Guarded<dyn EventHandler<E>>>,
+}
+
+impl<E: 'static> MultiListenerHandler<E> {
+    /// A handler without listeners.
+    pub fn new() -> Self {
+        Self { listeners: Vec::new() }
+    }
+
+    /// Adds a closure as the last listener.
+    #[track_caller]
+    #[must_use]
+    pub fn on(
+        self,
+        listener: impl FnMut(&E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
+    ) -> Self {
+        self.with(listener)
+    }
+
+    /// Adds a handler as the last listener.
+    #[doc(alias = "addHandler")]
+    #[track_caller]
+    #[must_use]
+    pub fn with(mut self, listener: impl EventHandler<E>) -> Self {
+        self.listeners.push(Guarded::new(Box::new(listener), false));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn fan_out(&mut self, event: &E, cx: &mut EventContext) {
+        for listener in &mut self.listeners {
+            listener.call::<E>(cx, |listener, cx| listener.handle(event, cx));
+        }
+    }
+}
+
+impl<E: 'static> EventHandler<E> for MultiListenerHandler<E> {
+    fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()> {
+        self.fan_out(event, cx);
+        Ok(())
+    }
+}
+
+impl<E: 'static> Default for MultiListenerHandler<E> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<E> fmt::Debug for MultiListenerHandler<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MultiListenerHandler").field("listeners", &self.listeners.len()).finish()
+    }
+}

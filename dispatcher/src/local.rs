@@ -1,0 +1,125 @@
+//! State that lives on the dispatcher's thread, and so needs no lock.
+
+use std::any::{Any, type_name};
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Index, IndexMut};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use creel_core::Stage;
+
+use crate::{DispatcherHandle, EventContext};
+
+/// The key to a value that a dispatcher owns, from [`DispatcherHandle::local`].
+///
+/// Any handler of that dispatcher, and any hook of a machine that it drives, reaches the value as
+/// `cx[key]`, or through [`EventContext::with`] to use the context at the same time. Both panic,
+/// which fails the handler, for another dispatcher's key and for a value that is in use.
+pub struct Local<T> {
+    /// Unique in the process, which tells dispatchers' keys apart.
+    id: u64,
+    index: usize,
+    value: PhantomData<fn() -> T>,
+}
+
+struct Tagged<T>(u64, T);
+
+impl DispatcherHandle {
+    /// Gives the dispatcher a value that its handlers share through `&mut`. It is there for the
+    /// events posted from now on, and is dropped at stop.
+    pub fn local<T: Send + 'static>(&self, value: T) -> Local<T> {
+        static LAST_ID: AtomicU64 = AtomicU64::new(0);
+        let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
+        let value = Box::new(Tagged(id, value));
+        let mut inbox = self.shared.inbox.lock();
+        let index = inbox.locals.len();
+        if self.shared.gate.stage() != Stage::Closed {
+            inbox.locals.push(Some(value));
+            self.shared.announce(inbox);
+        }
+        Local { id, index, value: PhantomData }
+    }
+}
+
+impl<T: 'static> Local<T> {
+    #[inline]
+    #[track_caller]
+    fn open(self, slot: Option<&mut Box<dyn Any + Send>>) -> &mut T {
+        match slot.and_then(|value| value.downcast_mut()) {
+            Some(Tagged(id, value)) if *id == self.id => value,
+            _ => self.unavailable(),
+        }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn unavailable(self) -> ! {
+        panic!(
+            "the local `{}` is in use, is newer than the event, or is another dispatcher's",
+            type_name::<T>()
+        )
+    }
+}
+
+impl EventContext {
+    /// Lends a [`Local`] value together with this context.
+    #[inline]
+    #[track_caller]
+    pub fn with<T: 'static, R>(
+        &mut self,
+        key: Local<T>,
+        work: impl FnOnce(&mut T, &mut EventContext) -> R,
+    ) -> R {
+        /// Puts the value back, also after a panic.
+        struct Loan<'a>(&'a mut EventContext, usize, Option<Box<dyn Any + Send>>);
+
+        impl Drop for Loan<'_> {
+            #[inline]
+            fn drop(&mut self) {
+                if let Some(value) = self.2.take() {
+                    self.0.locals[self.1] = Some(value);
+                }
+            }
+        }
+
+        let value = self.locals.get_mut(key.index).and_then(Option::take);
+        let mut loan = Loan(self, key.index, value);
+        work(key.open(loan.2.as_mut()), loan.0)
+    }
+}
+
+impl<T: 'static> Index<Local<T>> for EventContext {
+    type Output = T;
+
+    #[inline]
+    #[track_caller]
+    fn index(&self, key: Local<T>) -> &T {
+        let slot = self.locals.get(key.index).and_then(Option::as_ref);
+        match slot.and_then(|value| value.downcast_ref()) {
+            Some(Tagged(id, value)) if *id == key.id => value,
+            _ => key.unavailable(),
+        }
+    }
+}
+
+impl<T: 'static> IndexMut<Local<T>> for EventContext {
+    #[inline]
+    #[track_caller]
+    fn index_mut(&mut self, key: Local<T>) -> &mut T {
+        key.open(self.locals.get_mut(key.index).and_then(Option::as_mut))
+    }
+}
+
+impl<T> Clone for Local<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Local<T> {}
+
+impl<T> fmt::Debug for Local<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Local<{}>", type_name::<T>())
+    }
+}

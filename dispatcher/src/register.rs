@@ -1,0 +1,169 @@
+//! Adding and removing handlers, in order with the events.
+
+use std::any::{TypeId, type_name};
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use creel_core::Stage;
+use creel_core::sync::MutexGuard;
+
+use crate::batch::{CONTROL, Control};
+use crate::consumer::Routes;
+use crate::handler::Guarded;
+use crate::inbox::{HandlerEntry, Inbox, Shared};
+use crate::route::{Owner, TypedRoute};
+use crate::{DispatcherHandle, EventContext, EventHandler, Local};
+
+/// Removes a handler. Dropping it does not.
+#[derive(Clone)]
+pub struct Registration {
+    shared: Arc<Shared>,
+    id: u64,
+    event_type: TypeId,
+}
+
+/// A second handler wanted to take one type's events by value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`{event_type}` already has a handler that takes it by value")]
+#[non_exhaustive]
+pub struct AlreadyOwned {
+    /// The type's full name.
+    pub event_type: &'static str,
+}
+
+impl DispatcherHandle {
+    /// Adds a closure as the last handler of events of type `E`.
+    ///
+    /// It gets the events posted after this call; added before start, it gets all of them. Added
+    /// after stop, it is dropped. An error or a panic in it fails the dispatcher, which stops the
+    /// tree, and the handler is not called again; see [`logging_failures`](Self::logging_failures).
+    #[track_caller]
+    pub fn on<E: Send + 'static>(
+        &self,
+        handler: impl FnMut(&E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
+    ) -> Registration {
+        self.register(handler)
+    }
+
+    /// As [`on`](Self::on), for a closure that also gets a [`Local`] value.
+    #[track_caller]
+    pub fn on_with<T: 'static, E: Send + 'static>(
+        &self,
+        state: Local<T>,
+        mut handler: impl FnMut(&mut T, &E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
+    ) -> Registration {
+        self.on(move |event, cx| cx.with(state, |state, cx| handler(state, event, cx)))
+    }
+
+    /// As [`on`](Self::on), for an [`EventHandler`].
+    #[track_caller]
+    pub fn register<E: Send + 'static>(&self, handler: impl EventHandler<E>) -> Registration {
+        let handler = Guarded::<dyn EventHandler<E>>::new(Box::new(handler), self.logs_failures);
+        let inbox = self.shared.inbox.lock();
+        self.add(inbox, false, handler, |route, handler| route.listeners.listeners.push(handler))
+    }
+
+    /// As [`on`](Self::on), for the one handler of a type that takes its events by value. It runs
+    /// after all the others, and can move slow work to another engine without a copy.
+    #[track_caller]
+    pub fn on_owned<E: Send + 'static>(
+        &self,
+        handler: impl FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
+    ) -> Result<Registration, AlreadyOwned> {
+        let handler = Guarded::<Owner<E>>::new(Box::new(handler), self.logs_failures);
+        let mut inbox = self.shared.inbox.lock();
+        let route = inbox.route_of::<E>() as usize;
+        if inbox.routes[route].has_owner && self.shared.gate.stage() != Stage::Closed {
+            return Err(AlreadyOwned { event_type: type_name::<E>() });
+        }
+        Ok(self.add(inbox, true, handler, |route, handler| route.owner = Some(handler)))
+    }
+
+    /// A handle whose registrations log a failure and go on, instead of failing the dispatcher.
+    ///
+    /// `events.logging_failures().on(..)` suits a handler whose failure harms one event only.
+    #[must_use]
+    pub fn logging_failures(&self) -> DispatcherHandle {
+        DispatcherHandle { shared: self.shared.clone(), logs_failures: true }
+    }
+
+    #[track_caller]
+    fn add<E: Send + 'static, H: Send + ?Sized + 'static>(
+        &self,
+        mut inbox: MutexGuard<'_, Inbox>,
+        owns: bool,
+        mut handler: Guarded<H>,
+        install: fn(&mut TypedRoute<E>, Guarded<H>),
+    ) -> Registration {
+        inbox.last_handler += 1;
+        let (id, route, event_type) =
+            (inbox.last_handler, inbox.route_of::<E>(), TypeId::of::<E>());
+        handler.id = Some(id);
+        if self.shared.gate.stage() == Stage::Closed {
+            drop(inbox);
+        } else {
+            let site = Location::caller();
+            inbox.handlers.insert(id, HandlerEntry { route, site, owns, removed: false });
+            let entry = &mut inbox.routes[route as usize];
+            entry.handlers += 1;
+            entry.has_owner |= owns;
+            let counters = entry.counters.clone();
+            if entry.handlers == 1 {
+                Arc::make_mut(&mut inbox.directory).insert(event_type, route);
+            }
+            self.shared.edit(inbox, move |routes| install(routes.typed(route, &counters), handler));
+        }
+        Registration { shared: self.shared.clone(), id, event_type }
+    }
+}
+
+impl Shared {
+    fn edit(
+        &self,
+        mut inbox: MutexGuard<'_, Inbox>,
+        edit: impl FnOnce(&mut Routes) + Send + 'static,
+    ) {
+        let control = Control::Edit(Box::new(edit));
+        match self.gate.is_started() {
+            true => inbox.batch.push(CONTROL, control),
+            false => inbox.setup.push(control),
+        }
+        self.announce(inbox);
+    }
+}
+
+impl Registration {
+    /// Removes the handler. It still gets the events posted before this call, and is then dropped
+    /// on the dispatcher's thread. False if it has been removed before, or the dispatcher has stopped.
+    ///
+    /// Once a type has no handler, posts of it are refused.
+    pub fn remove(&self) -> bool {
+        let mut inbox = self.shared.inbox.lock();
+        let open = self.shared.gate.stage() != Stage::Closed;
+        let Some(handler) = inbox.handlers.get_mut(&self.id).filter(|h| open && !h.removed) else {
+            return false;
+        };
+        handler.removed = true;
+        let (route, owns) = (handler.route, handler.owns);
+        let entry = &mut inbox.routes[route as usize];
+        entry.handlers -= 1;
+        entry.has_owner &= !owns;
+        if entry.handlers == 0 {
+            Arc::make_mut(&mut inbox.directory).remove(&self.event_type);
+        }
+        let Self { shared, id, .. } = self.clone();
+        self.shared.edit(inbox, move |routes| {
+            let panics = routes.loaded(route).remove(Some(id));
+            routes.panics.extend(panics);
+            shared.inbox.lock().handlers.remove(&id);
+        });
+        true
+    }
+}
+
+impl fmt::Debug for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Registration").field(&self.id).finish()
+    }
+}

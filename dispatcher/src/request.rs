@@ -1,0 +1,130 @@
+//! An event that its poster waits for an answer to.
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{error, fmt, mem};
+
+use creel_core::sync::Mutex;
+use creel_core::{Refused, Signal, WaitError};
+
+use crate::DispatcherHandle;
+
+/// The event that [`DispatcherHandle::request`] posts: a query of type `Q` that awaits an `A`.
+///
+/// A by-value handler can keep it, or pass it to another thread, and reply later. If it is dropped
+/// without a reply, its caller fails at once.
+pub struct Request<Q, A> {
+    /// What is asked.
+    pub query: Q,
+    asker: Asker<A>,
+}
+
+struct Asker<A>(Arc<Slot<A>>);
+
+struct Slot<A> {
+    answer: Mutex<Answer<A>>,
+    changed: Signal,
+}
+
+enum Answer<A> {
+    Awaited,
+    Given(A),
+    /// It has been taken, or will never come, or is no longer wanted.
+    Over,
+}
+
+impl<A> Slot<A> {
+    /// Settles an answer that is still awaited. Otherwise it hands `answer` back.
+    fn settle(&self, answer: Answer<A>) -> Option<Answer<A>> {
+        let mut current = self.answer.lock();
+        if !matches!(*current, Answer::Awaited) {
+            return Some(answer);
+        }
+        *current = answer;
+        drop(current);
+        self.changed.notify();
+        None
+    }
+}
+
+impl<A> Drop for Asker<A> {
+    fn drop(&mut self) {
+        self.0.settle(Answer::Over);
+    }
+}
+
+impl<Q, A> Request<Q, A> {
+    /// Answers the caller. False if it has been answered before, or has given up.
+    pub fn reply(&self, answer: A) -> bool {
+        self.asker.0.settle(Answer::Given(answer)).is_none()
+    }
+}
+
+impl<Q: fmt::Debug, A> fmt::Debug for Request<Q, A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.query).finish()
+    }
+}
+
+/// A request got no answer.
+#[non_exhaustive]
+pub enum RequestError<Q> {
+    /// The dispatcher did not accept it.
+    Refused(Refused<Q>),
+    /// It was dropped without a reply.
+    Unanswered,
+    /// The timeout passed, or the caller must not wait.
+    Wait(WaitError),
+}
+
+impl<Q> fmt::Display for RequestError<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(refused) => refused.fmt(f),
+            Self::Unanswered => f.write_str("the request was dropped without a reply"),
+            Self::Wait(error) => write!(f, "the request got no reply: {error}"),
+        }
+    }
+}
+
+impl<Q> fmt::Debug for RequestError<Q> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RequestError({self})")
+    }
+}
+
+impl<Q> error::Error for RequestError<Q> {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        match self {
+            Self::Refused(refused) => refused.source(),
+            _ => None,
+        }
+    }
+}
+
+impl DispatcherHandle {
+    /// Posts a [`Request<Q, A>`](Request) and waits for its reply. `timeout` covers the wait for
+    /// room too. In one of the dispatcher's own handlers it is an error, and nothing is posted.
+    pub fn request<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        query: Q,
+        timeout: Duration,
+    ) -> Result<A, RequestError<Q>> {
+        let gate = &self.shared.gate;
+        if gate.is_own_thread() {
+            return Err(RequestError::Wait(WaitError::Deadlock));
+        }
+        let slot =
+            Arc::new(Slot { answer: Mutex::new(Answer::Awaited), changed: Signal::default() });
+        let began = gate.now();
+        self.post_timeout(Request { query, asker: Asker(slot.clone()) }, timeout)
+            .map_err(|refused| RequestError::Refused(refused.map(|request| request.query)))?;
+        let settled = || (!matches!(*slot.answer.lock(), Answer::Awaited)).then_some(());
+        let waited = gate.wait(&slot.changed, timeout.saturating_sub(gate.now() - began), settled);
+        let answer = mem::replace(&mut *slot.answer.lock(), Answer::Over);
+        match answer {
+            Answer::Given(answer) => Ok(answer),
+            _ => Err(waited.err().map_or(RequestError::Unanswered, RequestError::Wait)),
+        }
+    }
+}

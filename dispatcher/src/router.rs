@@ -1,0 +1,259 @@
+//! One state machine for each entity, driven by events that carry the entity's id.
+
+use std::fmt::{self, Debug};
+use std::hash::Hash;
+
+use anyhow::Result;
+use creel_state::{Event, Kinds, Machine, Outcome, State, Table, TransitionError};
+use foldhash::HashMap;
+
+use crate::{EventContext, EventHandler, Timer};
+
+/// An event for the machine with this id. A [`Router`] handles it.
+///
+/// An alias makes posts short: with `type ToTask = To<TaskId, TaskEvent>`, they are
+/// `cx.post(ToTask::new(id, Kill))`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct To<I, E> {
+    /// Whom it is for.
+    pub id: I,
+    /// What happened.
+    pub event: E,
+}
+
+impl<I, E> To<I, E> {
+    /// Addresses an event, or one of its kinds.
+    pub fn new(id: I, event: impl Into<E>) -> Self {
+        Self { id, event: event.into() }
+    }
+}
+
+/// An event that found no machine, or no arc in its machine's state.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Late<'a, I, S, E> {
+    /// Whom it was for.
+    pub id: &'a I,
+    /// The event.
+    pub event: &'a E,
+    /// The machine's state, or `None` if there is no such machine (any more).
+    pub state: Option<S>,
+}
+
+impl<I: Debug, S: State, E: Event> fmt::Display for Late<'_, I, S, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} for {:?} ", self.event.kind_name(), self.id)?;
+        match self.state {
+            Some(state) => write!(f, "has no arc in state {}", state.name()),
+            None => write!(f, "found no machine"),
+        }
+    }
+}
+
+/// Makes a machine's data and, if it is restored, its state.
+type Create<I, S, E, D> = dyn FnMut(&I, &E, &mut EventContext) -> Result<(Option<S>, D)> + Send;
+/// The kinds that create a machine, and how.
+type Creator<I, S, E, D> = (Vec<usize>, Box<Create<I, S, E, D>>);
+type OnLate<I, S, E> = dyn FnMut(Late<'_, I, S, E>, &mut EventContext) -> Result<()> + Send;
+type OnFinish<I, S, D> = dyn FnMut(I, S, D, &mut EventContext) -> Result<()> + Send;
+
+/// A handler that routes each [`To`] event to the machine with its id, runs the timeouts of the
+/// machines' states, and forgets a machine once it is in a final state.
+///
+/// The table's hooks get the [`EventContext`]. A hook's error fails the handler; a [late](Late)
+/// event does not.
+pub struct Router<I, S, E, D> {
+    table: Table<S, E, D, EventContext>,
+    entities: HashMap<I, Entity<S, E, D>>,
+    creators: Vec<Creator<I, S, E, D>>,
+    on_late: Box<OnLate<I, S, E>>,
+    on_finish: Box<OnFinish<I, S, D>>,
+}
+
+struct Entity<S, E, D> {
+    machine: Machine<S, E, D, EventContext>,
+    timeout: Timeout,
+}
+
+/// Cancels a state's timer when it is replaced or dropped.
+struct Timeout(Option<Timer>);
+
+impl Drop for Timeout {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.as_ref().map(Timer::cancel);
+    }
+}
+
+impl<I, S, E, D> Router<I, S, E, D>
+where
+    I: Hash + Eq + Clone + Debug + Send + 'static,
+    S: State,
+    E: Event + Send,
+    D: Send + 'static,
+{
+    /// A router without machines. Say which events make one, with [`create_on`](Self::create_on).
+    pub fn new(table: Table<S, E, D, EventContext>) -> Self {
+        Self {
+            table,
+            entities: HashMap::default(),
+            creators: Vec::new(),
+            on_late: Box::new(|late, cx| {
+                log::warn!("`{}`: {late}", cx.service().path());
+                Ok(())
+            }),
+            on_finish: Box::new(|_, _, _, _| Ok(())),
+        }
+    }
+
+    /// Events of kind `K` for an unknown id make a machine in the table's initial state, with the
+    /// data that `create` returns. The machine then gets the event.
+    #[must_use]
+    pub fn create_on<K: Kinds<E>>(
+        self,
+        mut create: impl FnMut(&I, &K::Payload, &mut EventContext) -> Result<D> + Send + 'static,
+    ) -> Self {
+        self.creator::<K>(move |id, payload, cx| Ok((None, create(id, payload, cx)?)))
+    }
+
+    /// Events of kind `K` for an unknown id bring a saved machine back, in the state and with the
+    /// data that `restore` returns. No hook runs, and that state's timeout starts afresh.
+    #[must_use]
+    pub fn restore_on<K: Kinds<E>>(
+        self,
+        mut restore: impl FnMut(&I, &K::Payload, &mut EventContext) -> Result<(S, D)> + Send + 'static,
+    ) -> Self {
+        self.creator::<K>(move |id, payload, cx| {
+            restore(id, payload, cx).map(|(s, d)| (Some(s), d))
+        })
+    }
+
+    fn creator<K: Kinds<E>>(
+        mut self,
+        mut create: impl FnMut(&I, &K::Payload, &mut EventContext) -> Result<(Option<S>, D)>
+        + Send
+        + 'static,
+    ) -> Self {
+        let create = move |id: &I, event: &E, cx: &mut EventContext| match K::payload(event) {
+            Some(payload) => create(id, payload, cx),
+            None => anyhow::bail!("`Kinds::payload` gave none for {}", event.kind_name()),
+        };
+        self.creators.push((K::kinds(), Box::new(create)));
+        self
+    }
+
+    /// Gets the late events, which by default are logged as warnings. They are counted either way.
+    #[must_use]
+    pub fn on_late(
+        mut self,
+        callback: impl FnMut(Late<'_, I, S, E>, &mut EventContext) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.on_late = Box::new(callback);
+        self
+    }
+
+    /// Gets the id, the final state and the data of each machine that is forgotten.
+    #[must_use]
+    pub fn on_finish(
+        mut self,
+        callback: impl FnMut(I, S, D, &mut EventContext) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.on_finish = Box::new(callback);
+        self
+    }
+
+    #[cold]
+    fn late(&mut self, to: &To<I, E>, state: Option<S>, cx: &mut EventContext) -> Result<()> {
+        cx.count::<To<I, E>>(|counters| counters.late.raise());
+        (self.on_late)(Late { id: &to.id, event: &to.event, state }, cx)
+    }
+
+    #[cold]
+    fn failed(
+        &mut self,
+        to: &To<I, E>,
+        state: S,
+        error: TransitionError,
+        cx: &mut EventContext,
+    ) -> Result<()> {
+        match error {
+            TransitionError::MissingArc { .. } => self.late(to, Some(state), cx),
+            error => Err(anyhow::Error::new(error).context(format!("machine {:?}", to.id))),
+        }
+    }
+
+    fn create(&mut self, to: &To<I, E>, cx: &mut EventContext) -> Result<()> {
+        let kind = to.event.kind();
+        let Some((_, create)) = self.creators.iter_mut().find(|(kinds, _)| kinds.contains(&kind))
+        else {
+            return self.late(to, None, cx);
+        };
+        let (restored, data) = create(&to.id, &to.event, cx)?;
+        let mut machine = self.table.machine_in(restored.unwrap_or(self.table.initial()), data);
+        if restored.is_none()
+            && let Err(error) = machine.fire_ref(&to.event, cx)
+        {
+            return self.failed(to, machine.state(), error, cx);
+        }
+        if machine.is_finished() {
+            return (self.on_finish)(to.id.clone(), machine.state(), machine.into_data(), cx);
+        }
+        let timeout = Self::timeout(&self.table, &to.id, machine.state(), cx)?;
+        self.entities.insert(to.id.clone(), Entity { machine, timeout });
+        Ok(())
+    }
+
+    #[inline]
+    fn timeout(
+        table: &Table<S, E, D, EventContext>,
+        id: &I,
+        state: S,
+        cx: &EventContext,
+    ) -> Result<Timeout> {
+        let Some((delay, event)) = table.timeout(state) else { return Ok(Timeout(None)) };
+        match cx.post_after(To { id: id.clone(), event: event() }, delay) {
+            // The router has been removed, and is working off the events from before that.
+            Err(refused) if refused.reason() == creel_core::Reason::NoHandler => Ok(Timeout(None)),
+            set => Ok(Timeout(Some(set?))),
+        }
+    }
+
+    fn forget(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
+        let Some((id, Entity { machine, .. })) = self.entities.remove_entry(id) else {
+            return Ok(());
+        };
+        if self.entities.capacity() > 8 * self.entities.len().max(128) {
+            self.entities.shrink_to(2 * self.entities.len());
+        }
+        (self.on_finish)(id, machine.state(), machine.into_data(), cx)
+    }
+}
+
+impl<I, S, E, D> EventHandler<To<I, E>> for Router<I, S, E, D>
+where
+    I: Hash + Eq + Clone + Debug + Send + 'static,
+    S: State,
+    E: Event + Send,
+    D: Send + 'static,
+{
+    fn handle(&mut self, to: &To<I, E>, cx: &mut EventContext) -> Result<()> {
+        let Some(entity) = self.entities.get_mut(&to.id) else { return self.create(to, cx) };
+        let fired = entity.machine.fire_ref(&to.event, cx);
+        let state = entity.machine.state();
+        match fired {
+            Ok(Outcome::Entered) if entity.machine.is_finished() => self.forget(&to.id, cx),
+            Ok(Outcome::Entered) => {
+                entity.timeout = Self::timeout(&self.table, &to.id, state, cx)?;
+                Ok(())
+            }
+            Ok(Outcome::Ignored) => Ok(()),
+            Err(error) => self.failed(to, state, error, cx),
+        }
+    }
+}
+
+impl<I, S, E, D> Debug for Router<I, S, E, D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Router").field("machines", &self.entities.len()).finish_non_exhaustive()
+    }
+}

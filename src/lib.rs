@@ -1,0 +1,20 @@
+//! The skeleton of a daemon.
+
+pub use creel_core::{
+    Activity, EngineStatus, InvalidSetting, Panic, Reason, Refused, RetryPolicy, Stats, Timing,
+    WaitError,
+};
+pub use creel_dispatcher::{
+    AlreadyOwned, AsyncDispatcher, DispatcherBuilder, DispatcherHandle, EventContext, EventHandler,
+    EventSender, Late, Local, MultiListenerHandler, NoHandler, Registration, Request, RequestError,
+    Router, Timer, To,
+};
+pub use creel_service::{
+    Blocker, BudgetSpent, CompositeService, Deadlines, Failure, InvalidChild, Overrun, Phase,
+    Service, ServiceContext, ServiceError, ServiceHandle, ServiceState, StateChange, Status,
+    StopToken, Subscription, Supervisor, Unfinished, launch,
+};
+pub use creel_state::{
+    BuildError, Event, Kinds, Machine, Outcome, State, States, Table, TableBuilder,
+    TransitionError, events, states,
+};
