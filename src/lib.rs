@@ -18,3 +18,6 @@ pub use creel_state::{
     BuildError, Event, Kinds, Machine, Outcome, State, States, Table, TableBuilder,
     TransitionError, events, states,
 };
+#[cfg(feature = "testkit")]
+#[doc(inline)]
+pub use creel_testkit as testkit;
