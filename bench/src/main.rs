@@ -1,0 +1,108 @@
+//! Measures creel beside its peers, and prints a Markdown table of ratios.
+
+mod dispatch;
+mod harness;
+mod machines;
+mod services;
+mod timers;
+
+use std::{fs, path::PathBuf, process::ExitCode, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use harness::{Plan, Row, hadoop::Hadoop, report};
+
+/// Measures creel beside its peers, and prints a Markdown table of ratios.
+///
+/// Hadoop takes part when HADOOP_JARS names a folder of its jars and a JDK is on the path.
+#[derive(Parser)]
+struct Args {
+    /// Run only the rows whose name contains one of these, in any letter case
+    filter: Vec<String>,
+    /// Leave out Hadoop, actix and ractor, and run fewer rounds
+    #[arg(long)]
+    quick: bool,
+    /// Rounds to measure, after one to warm up [default: 7, or 3 with --quick]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: Option<u16>,
+    /// Leave out every peer, for profiling
+    #[arg(long)]
+    solo: bool,
+    /// Draw the ratios of the five "dispatch:" rows
+    #[arg(long, value_name = "FILE.svg", conflicts_with = "solo")]
+    chart: Option<PathBuf>,
+    /// Print every contender's rounds to standard error
+    #[arg(long, short)]
+    verbose: bool,
+    /// Name the rows, and run nothing
+    #[arg(long)]
+    list: bool,
+}
+
+fn rows(hadoop: &Hadoop) -> impl Iterator<Item = Row> {
+    [dispatch::rows(hadoop), timers::rows(), machines::rows(hadoop), services::rows(hadoop)]
+        .into_iter()
+        .flatten()
+}
+
+fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    let rounds = args.rounds.map_or(if args.quick { 3 } else { 7 }, usize::from);
+    let plan = Plan { rounds, peers: !args.solo, slow_peers: !args.quick };
+    let hadoop = if args.quick || args.solo || args.list {
+        Hadoop::ABSENT
+    } else {
+        Hadoop::find().unwrap_or_else(|cause| {
+            eprintln!("Skipping Hadoop: {cause:#}");
+            Hadoop::ABSENT
+        })
+    };
+
+    let wanted = |row: &Row| {
+        let name = row.name.to_lowercase();
+        args.filter.is_empty() || args.filter.iter().any(|part| name.contains(&part.to_lowercase()))
+    };
+    let rows: Vec<_> = rows(&hadoop).filter(wanted).collect();
+    ensure!(!rows.is_empty(), "no row matches {:?}; --list names them all", args.filter);
+    if args.list {
+        rows.iter().for_each(|row| println!("{}", row.name));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let whole_headline = dispatch::headline::is_among(rows.iter().map(|row| &*row.name));
+    ensure!(args.chart.is_none() || whole_headline, "--chart needs all five \"dispatch:\" rows");
+
+    println!("{}", report::HEADER);
+    let (mut lines, mut exit) = (Vec::new(), ExitCode::SUCCESS);
+    for row in rows {
+        let (name, start) = (row.name.clone(), Instant::now());
+        match row.measure(&plan) {
+            Ok(measured) => {
+                let old = lines.len();
+                lines.extend(measured.lines());
+                lines.extend(dispatch::headline::means(&name, &lines));
+                lines[old..]
+                    .iter()
+                    .filter(|line| line.is_shown())
+                    .for_each(|line| println!("{line}"));
+                if args.verbose {
+                    eprintln!("{}    took {:.1?}", measured.details(), start.elapsed());
+                }
+            }
+            Err(cause) => {
+                eprintln!("Failed: {name}: {cause:#}");
+                exit = ExitCode::FAILURE;
+            }
+        }
+    }
+    println!(
+        "\nFigures are medians of {rounds} interleaved rounds; the spread runs from the lowest round to the highest."
+    );
+
+    if let Some(path) = args.chart {
+        let svg = dispatch::headline::chart(&lines)
+            .context("no chart, because one of its rows failed")?;
+        fs::write(&path, svg).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(exit)
+}
