@@ -191,7 +191,6 @@ impl EventContext {
         self.locals.extend(new_locals.map(Option::take));
         self.next_timer = inbox.timers.next_time();
         self.unchecked_until = 0;
-        inbox.held = (self.tail - self.done) as usize;
         inbox.next_sample = inbox.next_sample.saturating_sub(count);
         inbox.unchecked_until = 0;
         shared.dirty.store(false, Relaxed);

@@ -96,10 +96,8 @@ impl Shared {
     ) -> Result<u32, Reason> {
         let route = self.route_for::<E>(inbox)?;
         let limits = self.settings.limits;
-        // The consumer's counters are on a cache line that it writes for each event.
-        if (inbox.held + inbox.batch.len).saturating_add(count) > limits.capacity {
-            inbox.held = self.progress.held();
-        }
+        // Follow-ups raise this without the lock, so an earlier reading may be too low.
+        inbox.held = self.progress.held();
         self.gate.judge(over, inbox.held + inbox.batch.len, count, limits)?;
         if over && lane_is_full::<E>(&inbox.batch, route) {
             return Err(Reason::Ceiling);
