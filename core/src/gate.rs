@@ -348,11 +348,17 @@ impl Gate {
         if runs_hooks && !self.is_started() && self.is_tree_thread() {
             return Err(WaitError::NotStarted);
         }
-        let blocked = Blocked::on(self, false);
-        if blocked.as_ref().is_some_and(Blocked::is_deadlock) {
-            return Err(WaitError::Deadlock);
-        }
-        Runtime::wait(self.runtime().map(|runtime| &**runtime), signal, timeout, poll)
+        let runtime = self.runtime().map(|runtime| &**runtime);
+        let Some(blocked) = Blocked::on(self, false) else {
+            return Runtime::wait(runtime, signal, timeout, poll);
+        };
+        blocked.wake_submitters();
+        Runtime::wait(runtime, signal, timeout, || {
+            let epoch = signal.epoch();
+            let deadlock =
+                || blocked.is_deadlock(signal, epoch).then_some(Err(WaitError::Deadlock));
+            poll().map(Ok).or_else(deadlock)
+        })?
     }
 }
 

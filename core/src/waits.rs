@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Gate, Role};
+use crate::sync::AtomicBool;
+use crate::sync::Ordering::SeqCst;
+use crate::{Gate, Role, Signal};
 
 /// One blocked worker. There are at most as many as there are threads.
 struct Edge {
@@ -12,6 +14,9 @@ struct Edge {
     to: Arc<Gate>,
     /// It waits for room, so it can be let in over capacity. A wait for a result cannot.
     for_room: bool,
+    /// It waits for a result, and has not been notified since it last looked. Without this, a worker
+    /// that has its answer and is not awake yet would seem to be part of a deadlock.
+    stuck: Arc<AtomicBool>,
 }
 
 /// Nothing is called under it.
@@ -27,7 +32,7 @@ impl Blocked {
             Role::Worker(gate) => Some(gate.clone()),
             _ => None,
         })??;
-        let edge = Arc::new(Edge { from, to: to.clone(), for_room });
+        let edge = Arc::new(Edge { from, to: to.clone(), for_room, stuck: Arc::default() });
         EDGES.lock().push(edge.clone());
         Some(Blocked(edge))
     }
@@ -37,14 +42,19 @@ impl Blocked {
         self.leads_back(|_| true)
     }
 
-    /// Whether there is a cycle that letting somebody in over capacity cannot break. Those whom it
-    /// would help are woken, to find that out.
-    pub(crate) fn is_deadlock(&self) -> bool {
+    /// If this wait closes a cycle, wakes those who could break it by going over capacity.
+    pub(crate) fn wake_submitters(&self) {
         if self.closes_cycle() {
             let edges = EDGES.lock().clone();
             edges.iter().filter(|edge| edge.for_room).for_each(|edge| edge.to.changed.notify());
         }
-        self.leads_back(|edge| !edge.for_room)
+    }
+
+    /// Whether there is a cycle of waits for results. The caller has looked for its own in vain,
+    /// after `signal` was at `epoch`.
+    pub(crate) fn is_deadlock(&self, signal: &Signal, epoch: u64) -> bool {
+        signal.flag_silence(epoch, &self.0.stuck);
+        self.0.stuck.load(SeqCst) && self.leads_back(|edge| edge.stuck.load(SeqCst))
     }
 
     fn leads_back(&self, follow: impl Fn(&Edge) -> bool) -> bool {
