@@ -54,6 +54,12 @@ impl Shared {
         let gate = &self.gate;
         gate.may_wait_for_all()?;
         let mut inbox = self.inbox.lock();
+        if inbox.abandoned {
+            return Err(WaitError::Stopped);
+        }
+        if gate.is_started() {
+            inbox.ring_timers(gate.now(), usize::MAX);
+        }
         if self.is_empty(&inbox) {
             return Ok(());
         }

@@ -90,6 +90,8 @@ pub(crate) struct Inbox {
     pub(crate) sighting: Sighting,
     /// What is not finished has been reported.
     pub(crate) reported: bool,
+    /// Events were given up straight from the inbox, so that `Progress` does not show them.
+    pub(crate) abandoned: bool,
 }
 
 pub(crate) struct RouteEntry {

@@ -81,6 +81,7 @@ impl Shared {
             let mut stand_in = Consumer::new(EventContext::new(handle, None));
             let mut inbox = self.inbox.lock();
             stand_in.cx.counters = inbox.routes.iter().map(|r| r.counters.clone()).collect();
+            inbox.abandoned = inbox.batch.len > 0;
             inbox.take_batch(&mut stand_in.cx.next);
             inbox.notes.clear();
             drop(inbox);
