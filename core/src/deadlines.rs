@@ -61,6 +61,11 @@ impl<T> DeadlineQueue<T> {
         (first.key().0 <= now).then(|| first.remove_entry())
     }
 
+    /// The values, the earliest first.
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.entries.values()
+    }
+
     /// The number of entries.
     pub fn len(&self) -> usize {
         self.entries.len()

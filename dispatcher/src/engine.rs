@@ -7,7 +7,6 @@ use creel_core::sync::Ordering::Acquire;
 use creel_core::{EngineStatus, Gate, Stage, Time, drop_each};
 use creel_service::{Engine, ServiceContext};
 
-use crate::batch::CONTROL;
 use crate::consumer::Consumer;
 use crate::inbox::{Inbox, Shared};
 use crate::{DispatcherHandle, EventContext};
@@ -39,9 +38,9 @@ impl Engine for Shared {
 
     fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()> {
         let mut inbox = self.inbox.lock();
-        let is_posted = |route: u32| route != CONTROL && inbox.batch.lane_len(route) > 0;
-        let mut routes = (0..).zip(&inbox.routes);
-        if let Some((_, entry)) = routes.find(|&(route, e)| e.handlers == 0 && is_posted(route)) {
+        let posted = inbox.batch.touched.iter().copied().chain(inbox.timers.routes());
+        let entries = posted.map(|route| &inbox.routes[route as usize]);
+        if let Some(entry) = { entries }.find(|entry| entry.handlers == 0) {
             return Err(NoHandler { event_type: entry.counters.name }.into());
         }
         self.gate.start(cx.runtime().now());

@@ -137,7 +137,7 @@ impl Registration {
     /// Removes the handler. It still gets the events posted before this call, and is then dropped
     /// on the dispatcher's thread. False if it has been removed before, or the dispatcher has stopped.
     ///
-    /// Once a type has no handler, posts of it are refused.
+    /// Removed before start, it gets no events. Once a type has no handler, posts of it are refused.
     pub fn remove(&self) -> bool {
         let mut inbox = self.shared.inbox.lock();
         let open = self.shared.gate.stage() != Stage::Closed;

@@ -65,6 +65,11 @@ impl Timers {
         self.waiting.next_time()
     }
 
+    /// The route of each timer that is not due.
+    pub(crate) fn routes(&self) -> impl Iterator<Item = u32> {
+        self.waiting.values().map(|alarm| alarm.route())
+    }
+
     pub(crate) fn cancel_waiting(&mut self) -> Vec<Box<dyn Alarm>> {
         self.periodic.retain(|_, key| self.due.contains_key(key));
         std::iter::from_fn(|| self.waiting.pop_due(Time::NEVER)).map(|(_, alarm)| alarm).collect()
@@ -86,6 +91,7 @@ impl Inbox {
 }
 
 pub(crate) trait Alarm: Send {
+    fn route(&self) -> u32;
     fn ring(self: Box<Self>, due: Time, consumer: &mut Consumer);
 }
 
@@ -99,6 +105,10 @@ struct Origin {
 struct Once<E>(Origin, E);
 
 impl<E: Send + 'static> Alarm for Once<E> {
+    fn route(&self) -> u32 {
+        self.0.route
+    }
+
     fn ring(self: Box<Self>, due: Time, consumer: &mut Consumer) {
         consumer.deliver_now(self.0, self.1, due);
     }
@@ -112,6 +122,10 @@ struct Every<F> {
 }
 
 impl<E: Send + 'static, F: FnMut() -> E + Send + 'static> Alarm for Every<F> {
+    fn route(&self) -> u32 {
+        self.origin.route
+    }
+
     fn ring(mut self: Box<Self>, due: Time, consumer: &mut Consumer) {
         consumer.deliver_now(self.origin, (self.make)(), due);
         let shared = &consumer.cx.handle.shared;
