@@ -8,7 +8,7 @@ use creel_core::sync::Ordering::Acquire;
 use creel_core::{Cause, Time, contain};
 
 use crate::EventContext;
-use crate::batch::{CONTROL, Control, KEEP_BYTES, Run, trim};
+use crate::batch::{CONTROL, Control, KEEP_BYTES, Note, Run, trim};
 use crate::counters::RouteCounters;
 use crate::route::{Route, TypedRoute};
 
@@ -76,7 +76,6 @@ impl Consumer {
         if now.is_some() || shared.dirty.load(Acquire) {
             pulled = cx.pull(|inbox| now.into_iter().for_each(|now| inbox.ring_timers(now, 1024)));
             cx.handle.shared.gate.made_room();
-            cx.service().runtime().note_busy();
         }
         self.load();
         self.settle_flushes();
@@ -89,7 +88,8 @@ impl Consumer {
         let next = &mut self.cx.next;
         next.take_log(&mut self.log);
         self.at = 0;
-        self.swollen |= size_of_val(&self.log[..]) > KEEP_BYTES / 2;
+        let notes = self.cx.notes.len() * size_of::<Note>();
+        self.swollen |= size_of_val(&self.log[..]).max(notes) > KEEP_BYTES / 2;
         for route in next.touched.drain(..) {
             let Some(lane) = next.lanes[route as usize].as_deref_mut() else { continue };
             let new = || lane.new_route(self.cx.counters[route as usize].clone());

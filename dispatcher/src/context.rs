@@ -194,6 +194,8 @@ impl EventContext {
         inbox.next_sample = inbox.next_sample.saturating_sub(count);
         inbox.unchecked_until = 0;
         shared.dirty.store(false, Relaxed);
+        drop(guard);
+        self.service().runtime().note_busy();
         count
     }
 
