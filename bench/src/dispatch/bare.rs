@@ -1,11 +1,11 @@
 //! The bare loop: a thread that matches on one enum from a channel.
 
-use std::{sync::mpsc, thread, time::Instant};
+use std::{sync::mpsc, time::Instant};
 
 use disruptor::{BusySpinWithSpinLoopHint, Producer, build_multi_producer, build_single_producer};
 
 use super::{CAPACITY, Load, Workload};
-use crate::harness::{Figures, Tally, Totals};
+use crate::harness::{Figures, Tally, Totals, threads::beside};
 
 pub fn crossbeam_unbounded<W: Workload>(load: &Load<W>) -> Figures {
     let (sender, receiver) = crossbeam_channel::unbounded();
@@ -29,12 +29,12 @@ fn channel<W: Workload>(
 ) -> Figures {
     let (work, events, totals) = (load.work, load.events(), Totals::default());
     let (mut tally, follow_up) = (totals.tally(), send.clone());
-    let start = thread::scope(|scope| {
-        scope.spawn(move || {
-            for _ in 0..events {
-                work.handle(&receive(), &mut tally, &follow_up);
-            }
-        });
+    let handler = Box::new(move || {
+        for _ in 0..events {
+            work.handle(&receive(), &mut tally, &follow_up);
+        }
+    });
+    let start = beside(handler, &mut || {
         load.post(|| {
             let send = send.clone();
             move |index| send(work.event(index))
@@ -43,38 +43,44 @@ fn channel<W: Workload>(
     load.finish(start.elapsed(), &totals)
 }
 
-/// Uses the cheaper single-producer ring wherever there is one poster.
 pub fn disruptor<W: Workload>(load: &Load<W>) -> Figures {
-    let (work, totals) = (load.work, Totals::default());
-    let tally = totals.tally();
-    let blank = move || work.event(0);
-    // The handler tells the time of the last event, so that freeing the ring is not timed.
-    let (done, end) = mpsc::channel();
-    let last = load.events() as i64 - 1;
-    let handle = move |tally: &mut Tally, event: &W::Event, sequence, _| {
-        work.handle(event, tally, |_| unreachable!("a handler would deadlock on a full ring"));
+    let (work, totals, (done, end)) = (load.work, Totals::default(), mpsc::channel());
+    let producer = build_multi_producer(CAPACITY, || work.event(0), BusySpinWithSpinLoopHint)
+        .handle_events_with(processor(load, totals.tally(), done))
+        .build();
+    let start = load.post(|| {
+        let mut producer = producer.clone();
+        move |index| producer.publish(|slot| *slot = work.event(index))
+    });
+    drop(producer);
+    load.finish(end.recv()? - start, &totals)
+}
+
+pub fn single_disruptor<W: Workload>(load: &Load<W>) -> Figures {
+    let (work, totals, (done, end)) = (load.work, Totals::default(), mpsc::channel());
+    let mut producer = Some(
+        build_single_producer(CAPACITY, || work.event(0), BusySpinWithSpinLoopHint)
+            .handle_events_with(processor(load, totals.tally(), done))
+            .build(),
+    );
+    let start = load.post(|| {
+        let mut producer = producer.take().expect("one poster");
+        move |index| producer.publish(|slot| *slot = work.event(index))
+    });
+    load.finish(end.recv()? - start, &totals)
+}
+
+/// A disruptor's handler. It tells the time of the last event, so that freeing the ring is not timed.
+fn processor<W: Workload>(
+    load: &Load<W>,
+    mut tally: Tally,
+    done: mpsc::Sender<Instant>,
+) -> impl FnMut(&W::Event, i64, bool) + use<W> {
+    let (work, last) = (load.work, load.events() as i64 - 1);
+    move |event, sequence, _| {
+        work.handle(event, &mut tally, |_| unreachable!("a handler would deadlock on a full ring"));
         if sequence == last {
             done.send(Instant::now()).unwrap();
         }
-    };
-    let start = if load.posters == 1 {
-        let mut producer = Some(
-            build_single_producer(CAPACITY, blank, BusySpinWithSpinLoopHint)
-                .handle_events_and_state_with(handle, || tally)
-                .build(),
-        );
-        load.post(|| {
-            let mut producer = producer.take().expect("one poster");
-            move |index| producer.publish(|slot| *slot = work.event(index))
-        })
-    } else {
-        let producer = build_multi_producer(CAPACITY, blank, BusySpinWithSpinLoopHint)
-            .handle_events_and_state_with(handle, || tally)
-            .build();
-        load.post(|| {
-            let mut producer = producer.clone();
-            move |index| producer.publish(|slot| *slot = work.event(index))
-        })
-    };
-    load.finish(end.recv()? - start, &totals)
+    }
 }

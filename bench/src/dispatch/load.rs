@@ -2,15 +2,17 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Barrier, OnceLock},
-    thread,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
 use creel::DispatcherHandle;
 
 use super::{BARE, Workload, bare, dispatcher, workloads::Typed};
-use crate::harness::{Figures, Row, Total, Totals, rate};
+use crate::harness::{
+    Figures, Row, Total, Totals, rate,
+    threads::{Job, together},
+};
 
 #[derive(Clone)]
 pub struct Load<W> {
@@ -75,31 +77,27 @@ impl<W: Workload> Load<W> {
             if self.posters <= 4 {
                 row = row.peer_in(BARE, "disruptor", self.on(bare::disruptor));
             }
+            // Only one thread can ever post to this one, so it is shown beside the bare loop.
+            if self.posters == 1 {
+                row = row.peer("disruptor, single producer", self.on(bare::single_disruptor));
+            }
         }
         row
     }
 
     /// Has each poster's thread post its share, and tells when they began.
     pub fn post<P: FnMut(u64) + Send>(&self, mut poster: impl FnMut() -> P) -> Instant {
-        let ready = &Barrier::new(self.posters as usize);
-        let bound = |number| self.posts * number / self.posters;
-        thread::scope(|scope| {
-            let threads: Vec<_> = (0..self.posters)
-                .map(|number| {
-                    let (mut post, share) = (poster(), bound(number)..bound(number + 1));
-                    scope.spawn(move || {
-                        ready.wait();
-                        let start = Instant::now();
-                        for index in share.step_by(self.step) {
-                            post(index);
-                        }
-                        start
-                    })
-                })
-                .collect();
-            threads.into_iter().map(|thread| thread.join().expect("a poster panicked")).min()
-        })
-        .expect("at least one poster")
+        let (bound, step) = (|number| self.posts * number / self.posters, self.step);
+        let mut posters: Vec<Job> = Vec::new();
+        for number in 0..self.posters {
+            let (mut post, share) = (poster(), bound(number)..bound(number + 1));
+            posters.push(Box::new(move || {
+                for index in share.step_by(step) {
+                    post(index);
+                }
+            }));
+        }
+        together(posters)
     }
 
     pub fn finish(&self, time: Duration, totals: &Totals) -> Figures {

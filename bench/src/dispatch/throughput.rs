@@ -1,6 +1,6 @@
 //! Events per second beyond the headline: other payloads, batches, crowds and tight spots.
 
-use std::{hint, thread};
+use std::hint;
 
 use super::{
     BARE, CAPACITY, Load, Workload, bare,
@@ -12,6 +12,7 @@ use crate::harness::{
     Target::AtLeast,
     Totals, Unit,
     meters::{cpu_time, on_one_core},
+    threads::beside,
 };
 
 const POSTS: u64 = 1_000_000;
@@ -95,16 +96,16 @@ fn ring(load: &Load<Plain<Small>>) -> Figures {
     let (producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY);
     let (mut producer, totals) = (Some(producer), Totals::default());
     let mut tally = totals.tally();
-    let start = thread::scope(|scope| {
-        scope.spawn(move || {
-            let mut left = load.events();
-            while left > 0 {
-                let chunk = consumer.read_chunk(consumer.slots()).expect("that many are there");
-                left -= chunk.len() as u64;
-                chunk.into_iter().for_each(|event| load.work.handle(&event, &mut tally, drop));
-                hint::spin_loop();
-            }
-        });
+    let handler = Box::new(move || {
+        let mut left = load.events();
+        while left > 0 {
+            let chunk = consumer.read_chunk(consumer.slots()).expect("that many are there");
+            left -= chunk.len() as u64;
+            chunk.into_iter().for_each(|event| load.work.handle(&event, &mut tally, drop));
+            hint::spin_loop();
+        }
+    });
+    let start = beside(handler, &mut || {
         load.post(|| {
             let mut producer = producer.take().expect("one poster");
             move |first| {

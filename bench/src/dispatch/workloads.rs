@@ -70,7 +70,7 @@ impl Payload for Slow {
     }
 
     fn value(&self) -> u64 {
-        (0..30).fold(self.0, |value, step| pick(value + step, 1 << 32))
+        (0..100).fold(self.0, |value, step| pick(value + step, 1 << 32))
     }
 }
 

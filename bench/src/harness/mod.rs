@@ -6,6 +6,7 @@ pub mod meters;
 pub mod report;
 mod row;
 mod tally;
+pub mod threads;
 
 pub use row::{Figures, Measured, Plan, Row, Target, Unit};
 pub use tally::{Tally, Total, Totals};
