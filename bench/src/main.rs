@@ -16,6 +16,9 @@ use harness::{Plan, Row, hadoop::Hadoop, report};
 /// Measures creel beside its peers, and prints a Markdown table of ratios.
 ///
 /// Hadoop takes part when HADOOP_JARS names a folder of its jars and a JDK is on the path.
+///
+/// For a quick rebuild, compile only some source files' rows, as in
+/// `BENCH_AREAS=headline,latency cargo run --release --no-default-features`.
 #[derive(Parser)]
 struct Args {
     /// Run only the rows whose name contains one of these, in any letter case
@@ -40,10 +43,41 @@ struct Args {
     list: bool,
 }
 
-fn rows(hadoop: &Hadoop) -> impl Iterator<Item = Row> {
-    [dispatch::rows(hadoop), timers::rows(), machines::rows(hadoop), services::rows(hadoop)]
-        .into_iter()
-        .flatten()
+/// Whether `area` is compiled in: all are, unless BENCH_AREAS names some at build time.
+const fn is_built(area: &str) -> bool {
+    let Some(names) = option_env!("BENCH_AREAS") else { return true };
+    let mut rest = names.as_bytes();
+    while let [_, tail @ ..] = rest {
+        if let Some((head, _)) = rest.split_at_checked(area.len())
+            && head.eq_ignore_ascii_case(area.as_bytes())
+        {
+            return true;
+        }
+        rest = tail;
+    }
+    false
+}
+
+fn rows(hadoop: &Hadoop) -> Vec<Row> {
+    // The condition is constant, so no code is generated for an area that is left out.
+    macro_rules! areas {
+        ($($area:ident($($argument:expr)?)),* $(,)?) => {
+            [$(if const { is_built(stringify!($area)) } { $area::rows($($argument)?) } else { vec![] }),*]
+        };
+    }
+    use dispatch::{control, headline, latency, memory, routing, throughput};
+    let areas = areas![
+        headline(hadoop),
+        throughput(),
+        latency(),
+        memory(),
+        routing(),
+        control(),
+        timers(),
+        machines(hadoop),
+        services(hadoop),
+    ];
+    areas.into_iter().flatten().collect()
 }
 
 fn main() -> Result<ExitCode> {
@@ -63,7 +97,7 @@ fn main() -> Result<ExitCode> {
         let name = row.name.to_lowercase();
         args.filter.is_empty() || args.filter.iter().any(|part| name.contains(&part.to_lowercase()))
     };
-    let rows: Vec<_> = rows(&hadoop).filter(wanted).collect();
+    let rows: Vec<_> = rows(&hadoop).into_iter().filter(wanted).collect();
     ensure!(!rows.is_empty(), "no row matches {:?}; --list names them all", args.filter);
     if args.list {
         rows.iter().for_each(|row| println!("{}", row.name));
