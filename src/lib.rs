@@ -1,5 +1,8 @@
 //! The skeleton of a daemon.
 
+#[cfg(feature = "metrics")]
+pub mod metrics;
+
 pub use creel_core::{
     Activity, EngineStatus, InvalidSetting, Panic, Reason, Refused, RetryPolicy, Stats, Timing,
     WaitError,

@@ -26,6 +26,6 @@ pub use role::{Role, RoleGuard};
 pub use runtime::Runtime;
 pub use signal::{Signal, Watch};
 pub use simulator::{Actor, Simulator};
-pub use stats::{Activity, EngineStatus, Stats, Timing, short_type_name};
+pub use stats::{Activity, EngineStatus, Stats, Timing, one_line, short_type_name};
 pub use time::Time;
 pub use trace::{Cause, Span, SpanGuard, Tracer};

@@ -55,13 +55,19 @@ impl Simulator {
 
     /// Lets one actor that has work do one piece of it; false if none has any.
     pub fn step(&self) -> bool {
-        let (actors, first, pick) = {
+        let (actors, mut random) = {
             let mut cast = self.cast.lock();
-            let count = cast.actors.len() as u64;
-            (cast.actors.clone(), cast.random.u64(..count.max(1)), cast.random.u64(..))
+            (cast.actors.clone(), cast.random.fork())
         };
-        let (before, from) = actors.split_at(first as usize);
-        from.iter().chain(before).filter_map(Weak::upgrade).any(|actor| actor.step(pick))
+        // Asked in a random order, so that idle actors give their neighbours no advantage.
+        let mut unasked: Vec<_> = actors.iter().collect();
+        while !unasked.is_empty() {
+            let actor = unasked.swap_remove(random.u64(..unasked.len() as u64) as usize);
+            if actor.upgrade().is_some_and(|actor| actor.step(random.u64(..))) {
+                return true;
+            }
+        }
+        false
     }
 
     /// Steps, and moves the clock whenever nothing is ready, until `poll` has an answer or all that

@@ -133,3 +133,9 @@ pub fn short_type_name(name: &str) -> String {
     let ends_path = |c: char| !(c.is_alphanumeric() || c == '_' || c == ':');
     name.split_inclusive(ends_path).filter_map(|path| path.rsplit("::").next()).collect()
 }
+
+/// Users' text with its control characters spelled out, so that it cannot pass for another line.
+pub fn one_line(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}

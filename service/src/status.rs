@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use creel_core::{Activity, EngineStatus, short_type_name};
+use creel_core::{Activity, EngineStatus, one_line, short_type_name};
 
 use crate::node::Node;
 use crate::{Phase, ServiceState};
@@ -136,12 +136,6 @@ impl Status {
         }
         Ok(())
     }
-}
-
-/// Users' text cannot pass for a line of the tree.
-fn one_line(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
 }
 
 impl fmt::Display for Status {

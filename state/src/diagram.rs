@@ -68,7 +68,7 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
 
 /// Mermaid reads a label as its own syntax, then as Markdown, then as HTML, so all ASCII but letters and digits is
 /// written as an entity. That includes the space, because `direction LR` is a statement even inside quotes.
-fn mermaid_text(name: &str) -> String {
+pub fn mermaid_text(name: &str) -> String {
     if name.trim_matches(' ').is_empty() {
         // An empty label is a syntax error, and a blank one cannot be laid out.
         return "#160;".to_owned();

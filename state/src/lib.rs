@@ -63,6 +63,8 @@ mod step;
 mod table;
 
 pub use builder::TableBuilder;
+#[doc(hidden)]
+pub use diagram::mermaid_text;
 pub use error::{BuildError, TransitionError};
 pub use event::{Event, Kinds};
 pub use machine::{Machine, Outcome};

@@ -1,10 +1,24 @@
-//! creel's testkit: a deterministic simulation, an event recorder and order assertions.
+//! Deterministic tests of a tree, and a record of what it did.
 //!
-//! Depend on the `creel` crate with its `testkit` feature, which re-exports this crate as
-//! `creel::testkit`.
+//! - A [`Simulation`] runs a whole tree on the test's thread and a manual clock.
+//! - [`explore`] tries a scenario with many seeds, each of which picks one legal order.
+//! - A [`Recorder`] keeps what the engines handle, in a simulation or on real threads. Its
+//!   [`Recording`] asserts order, and draws itself for Mermaid and Perfetto.
+//!
+//! The `creel` crate's `testkit` feature re-exports all this as `creel::testkit`.
 
+mod assertions;
+mod chrome;
+mod entry;
 mod explore;
+mod mermaid;
+mod recorder;
+mod recording;
 mod simulation;
+mod tape;
 
+pub use entry::Entry;
 pub use explore::{FailedSeed, explore};
+pub use recorder::{AttachError, Recorder, RecorderBuilder};
+pub use recording::{Gap, Incomplete, Recording};
 pub use simulation::Simulation;

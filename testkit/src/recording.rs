@@ -1,0 +1,140 @@
+use std::any::type_name;
+use std::sync::Arc;
+use std::{error, fmt};
+
+use creel_core::{Time, one_line};
+
+use crate::Entry;
+
+/// What a [`Recorder`](crate::Recorder) had kept at one moment, in the order in which it began.
+///
+/// It prints as a table with a line for each entry: id, time, engine, text and cause.
+#[derive(Clone)]
+pub struct Recording {
+    /// Ids are consecutive. Causes are looked up here, whatever has been filtered out.
+    all: Arc<Vec<Entry>>,
+    /// Indices into `all`.
+    chosen: Vec<usize>,
+    pub(crate) gap: Option<Arc<Gap>>,
+    pub(crate) simulated: bool,
+    pub(crate) taken: Time,
+}
+
+impl Recording {
+    pub(crate) fn new(all: Vec<Entry>, gap: Option<Gap>, simulated: bool, taken: Time) -> Self {
+        let gap = gap.map(Arc::new);
+        Self { chosen: (0..all.len()).collect(), all: Arc::new(all), gap, simulated, taken }
+    }
+
+    /// The entries, in order.
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Entry> + ExactSizeIterator {
+        self.chosen.iter().map(|&index| &self.all[index])
+    }
+
+    /// The entry that caused `entry`, even if it is filtered out, unless it has been cleared.
+    pub fn cause_of(&self, entry: &Entry) -> Option<&Entry> {
+        let index = entry.cause()?.checked_sub(self.all.first()?.id())?;
+        self.all.get(usize::try_from(index).ok()?)
+    }
+
+    /// Only the entries that `keep` accepts.
+    #[must_use]
+    pub fn filter(&self, mut keep: impl FnMut(&Entry) -> bool) -> Recording {
+        let chosen = self.chosen.iter().copied().filter(|&index| keep(&self.all[index])).collect();
+        Recording { all: self.all.clone(), chosen, gap: self.gap.clone(), ..*self }
+    }
+
+    /// Only the entries of type `E`.
+    #[must_use]
+    pub fn of_type<E: 'static>(&self) -> Recording {
+        self.filter(|entry| entry.type_name() == type_name::<E>())
+    }
+
+    /// Only the entries of the engine at this full path.
+    #[must_use]
+    pub fn of_engine(&self, path: &str) -> Recording {
+        self.filter(|entry| entry.engine() == path)
+    }
+}
+
+impl fmt::Display for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let widths = self.entries().map(|entry| entry.engine().chars().count());
+        let width = widths.max().unwrap_or(0).min(80);
+        for entry in self.entries() {
+            let (engine, text) = (one_line(entry.engine()), one_line(&entry.to_string()));
+            write!(f, "{:>4} {:>9.3?}  {engine:width$}  {text}", entry.id(), entry.began())?;
+            match entry.cause() {
+                Some(cause) => writeln!(f, "  (from {cause})")?,
+                None => writeln!(f)?,
+            }
+        }
+        self.gap.iter().try_for_each(|gap| writeln!(f, "incomplete: {gap}"))
+    }
+}
+
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.entries().map(Entry::to_string)).finish()
+    }
+}
+
+/// What a recording lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Gap {
+    /// The recorder's [limit](crate::RecorderBuilder::limit) was passed.
+    Truncated {
+        /// How many entries were kept.
+        limit: usize,
+        /// How many came after them.
+        dropped: u64,
+    },
+    /// A label or key function panicked, so an entry has neither.
+    Undescribed {
+        /// The type that the function is for.
+        type_name: &'static str,
+        /// The first panic.
+        panic: String,
+    },
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Gap::Truncated { limit, dropped } => {
+                write!(
+                    f,
+                    "the recorder's limit is {limit} entries, and {dropped} more were dropped"
+                )
+            }
+            Gap::Undescribed { type_name, panic } => {
+                write!(f, "the label or key function of `{type_name}` {panic}")
+            }
+        }
+    }
+}
+
+/// A recording does not hold all that happened.
+#[non_exhaustive]
+pub struct Incomplete {
+    /// What it lacks.
+    pub gap: Gap,
+    /// What there is. It prints and draws, with a note of the gap, but fails every assertion.
+    pub partial: Recording,
+}
+
+impl fmt::Display for Incomplete {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the recording is incomplete: {}", self.gap)
+    }
+}
+
+/// Without the entries, because this is what `unwrap` prints.
+impl fmt::Debug for Incomplete {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl error::Error for Incomplete {}
