@@ -124,6 +124,11 @@ pub enum WaitError {
     /// A simulation has no work and no timers left, so the wait would never end.
     #[error("the simulation has nothing left to do, so the wait would never end")]
     Stalled,
+    /// A simulation's clock has moved a million times during a wait that has no timeout.
+    #[error(
+        "the simulated clock moves on and on, as a periodic timer makes it; give the wait a timeout"
+    )]
+    Endless,
 }
 
 /// A setting makes no sense. It is the cause of the failure that `init` returns.

@@ -5,6 +5,9 @@ use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Mutex};
 use crate::{Time, WaitError};
 
+/// How often the clock may move during one wait that has no deadline.
+const MAX_MOVES: u64 = 1_000_000;
+
 /// Logic that a thread runs in production, and that a simulation steps in its place.
 pub trait Actor: Send + Sync {
     /// Does one piece of work that is ready; false if there is none. `pick` is a random number
@@ -78,6 +81,7 @@ impl Simulator {
         mut poll: impl FnMut() -> Option<T>,
     ) -> Result<T, WaitError> {
         self.stretches.fetch_add(1, Relaxed);
+        let mut moves = 0;
         loop {
             if let Some(answer) = poll() {
                 return Ok(answer);
@@ -93,7 +97,10 @@ impl Simulator {
             let next = times.filter(|&time| time > self.now()).fold(deadline, Time::min);
             if next == Time::NEVER {
                 return Err(WaitError::Stalled);
+            } else if deadline == Time::NEVER && moves == MAX_MOVES {
+                return Err(WaitError::Endless);
             }
+            moves += 1;
             self.now.store(next.0, Relaxed);
             self.stretches.fetch_add(1, Relaxed);
         }

@@ -63,7 +63,8 @@ impl fmt::Display for Recording {
         let width = widths.max().unwrap_or(0).min(80);
         for entry in self.entries() {
             let (engine, text) = (one_line(entry.engine()), one_line(&entry.to_string()));
-            write!(f, "{:>4} {:>9.3?}  {engine:width$}  {text}", entry.id(), entry.began())?;
+            let time = format!("{}s", entry.began().as_micros() as f64 / 1e6);
+            write!(f, "{:>4} {time:>9}  {engine:width$}  {text}", entry.id())?;
             match entry.cause() {
                 Some(cause) => writeln!(f, "  (from {cause})")?,
                 None => writeln!(f)?,

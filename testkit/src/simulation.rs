@@ -2,11 +2,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use creel_core::{Runtime, Simulator, Time};
+use creel_core::{Runtime, Simulator, WaitError};
 use creel_service::{Service, ServiceError, ServiceHandle};
-
-/// How often the clock may move on its way to the end of time.
-const MAX_MOVES: u64 = 1_000_000;
 
 /// A whole tree on the calling thread and a manual clock, with every engine's production logic.
 ///
@@ -85,13 +82,9 @@ impl Simulation {
     #[track_caller]
     pub fn advance(&self, duration: Duration) {
         let simulator = self.simulator();
-        let (deadline, first) = (simulator.now() + duration, simulator.stretch());
-        let is_endless = || deadline == Time::NEVER && simulator.stretch() - first > MAX_MOVES;
-        let gave_up = simulator.drive(deadline, || is_endless().then_some(())).is_ok();
         assert!(
-            !gave_up,
-            "the clock has moved {MAX_MOVES} times and timers are still set; \
-             with a periodic timer, advance by a finite duration"
+            simulator.drive(simulator.now() + duration, || None::<()>) != Err(WaitError::Endless),
+            "the clock moves on and on; with a periodic timer, advance by a finite duration"
         );
     }
 

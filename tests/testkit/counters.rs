@@ -1,0 +1,52 @@
+use std::any::type_name;
+
+use creel::{AsyncDispatcher, Stats};
+
+use crate::common::{Hold, eventually, started};
+use crate::{SECOND, Say, recorded, say, saying};
+
+fn counts(stats: &Stats) -> [u64; 5] {
+    [stats.accepted, stats.finished, stats.failed, stats.refused, stats.pending]
+}
+
+#[test]
+fn counts_are_kept_for_the_engine_and_for_each_event_type() {
+    let (sim, events, _) = recorded(saying());
+    events.logging_failures().on(|n: &u8, _| if *n == 0 { anyhow::bail!("zero") } else { Ok(()) });
+    events.post_all([0u8, 1, 2]).unwrap();
+    sim.run_until_idle();
+    events.post(say("waits")).unwrap();
+    events.post('?').unwrap_err();
+
+    let status = sim.status().find("app/events").unwrap().engine.clone().unwrap();
+    assert_eq!(counts(&status.totals), [4, 3, 1, 1, 1]);
+    assert_eq!(counts(&status.event_types["u8"]), [3, 3, 1, 0, 0]);
+    assert_eq!(counts(&status.event_types[type_name::<Say>()]), [1, 0, 0, 0, 1]);
+    assert_eq!(counts(&status.event_types["char"]), [0, 0, 0, 1, 0]);
+}
+
+#[test]
+fn a_backlog_shows_in_the_age_of_the_oldest_and_then_in_the_sampled_times() {
+    let dispatcher = AsyncDispatcher::new("events");
+    let (events, hold) = (dispatcher.handle(), Hold::new());
+    events.on(|hold: &Hold, _| {
+        hold.here();
+        Ok(())
+    });
+    events.on(|_: &u32, _| Ok(()));
+    events.post(hold.clone()).unwrap();
+    let tree = started(dispatcher);
+    hold.reached();
+    (0..10_000u32).for_each(|n| events.post(n).unwrap());
+    let oldest = || events.status().event_types["u32"].oldest;
+    let age = eventually(|| oldest().filter(|&age| age > SECOND / 100));
+    hold.release();
+    tree.stop().unwrap();
+
+    let status = events.status();
+    let stats = &status.event_types["u32"];
+    assert_eq!((stats.finished, stats.oldest), (10_000, None));
+    assert!((1..100).contains(&stats.waiting.samples), "{stats:?}");
+    assert!(stats.waiting.max >= age, "{stats:?}");
+    assert!(status.event_types[type_name::<Hold>()].handling.max >= age, "{status:?}");
+}
