@@ -12,6 +12,11 @@ pub use creel_dispatcher::{
     EventSender, Late, Local, MultiListenerHandler, NoHandler, Registration, Request, RequestError,
     Router, Timer, To,
 };
+pub use creel_scheduler::{
+    Cancellation, Completion, GroupChange, GroupInfo, GroupLimits, InvalidJobId, Job, JobContext,
+    JobControl, JobError, JobHandle, JobId, JobInfo, JobState, JobUpdate, Mode, Scheduler,
+    SchedulerBuilder, SchedulerHandle, UnknownMode,
+};
 pub use creel_service::{
     Blocker, BudgetSpent, CompositeService, Deadlines, Failure, InvalidChild, Overrun, Phase,
     Service, ServiceContext, ServiceError, ServiceHandle, ServiceState, StateChange, Status,
@@ -20,6 +25,10 @@ pub use creel_service::{
 pub use creel_state::{
     BuildError, Event, Kinds, Machine, Outcome, State, States, Table, TableBuilder,
     TransitionError, events, states,
+};
+pub use creel_tasks::{
+    DelayBuilder, DelayEngine, DelayHandle, ExecuteBuilder, ExecuteEngine, ExecuteHandle, IntoKey,
+    Key, LivelinessBuilder, LivelinessHandle, LivelinessMonitor,
 };
 #[cfg(feature = "testkit")]
 #[doc(inline)]

@@ -66,6 +66,15 @@ impl<T> DeadlineQueue<T> {
         self.entries.values()
     }
 
+    /// Removes the entry that has `skip` others before it.
+    pub fn remove_nth(&mut self, skip: usize) -> Option<(DeadlineKey, T)> {
+        if skip == 0 {
+            return self.entries.pop_first();
+        }
+        let key = *self.entries.keys().nth(skip)?;
+        self.entries.remove_entry(&key)
+    }
+
     /// The number of entries.
     pub fn len(&self) -> usize {
         self.entries.len()

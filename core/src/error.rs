@@ -51,6 +51,11 @@ impl<T> fmt::Display for Refused<T> {
             Reason::NoHandler => write!(f, "nothing is registered to handle it"),
             Reason::Ceiling => write!(f, "it holds all that it may; is this an endless cascade?"),
             Reason::WouldBlock => write!(f, "it is full, and a simulated callback cannot wait"),
+            Reason::InvalidLimits => write!(
+                f,
+                "its group needs `max_running` and `max_queued` of at least 1, \
+                 and a `weight` from 1 to 10,000"
+            ),
             Reason::ZeroPeriod => write!(f, "a period must be longer than zero"),
         }
     }
@@ -93,6 +98,9 @@ pub enum Reason {
     /// A periodic timer was given a period of zero.
     #[error("zero period")]
     ZeroPeriod,
+    /// The factory gave a job's new group limits that make no sense.
+    #[error("invalid group limits")]
+    InvalidLimits,
 }
 
 impl Reason {

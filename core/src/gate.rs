@@ -176,6 +176,11 @@ impl Gate {
         self.attention.load(Relaxed)
     }
 
+    /// Makes [`needs_attention`](Self::needs_attention) true.
+    pub fn call_attention(&self) {
+        self.attention.store(true, SeqCst);
+    }
+
     /// Wakes blocked submitters. Engines call it when there is plenty of room, and on
     /// [`needs_attention`](Self::needs_attention): to wake them for each item costs more than the item.
     pub fn made_room(&self) {
@@ -304,7 +309,7 @@ impl Gate {
             let notified = watch.spin_then_sleep(deadline.into_iter().chain(nap_ends).min());
             naps = if notified { 0 } else { naps + 1 };
             if naps == 1 {
-                self.attention.store(true, SeqCst);
+                self.call_attention();
             }
         }
     }

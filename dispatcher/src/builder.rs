@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use creel_core::sync::{Condvar, Mutex};
 use creel_core::{Gate, Limits};
-use creel_service::{Engine, Owned, Service, ServiceContext};
+use creel_service::{Owned, engine_service};
 
 use crate::DispatcherHandle;
 use crate::inbox::{Inbox, Settings, Shared};
@@ -35,25 +35,7 @@ impl AsyncDispatcher {
     }
 }
 
-impl Service for AsyncDispatcher {
-    fn name(&self) -> &str {
-        self.0.gate.name()
-    }
-
-    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        self.0.init(cx)
-    }
-
-    fn engine(&self) -> Option<Arc<dyn Engine>> {
-        Some(self.0.clone())
-    }
-}
-
-impl fmt::Debug for AsyncDispatcher {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("AsyncDispatcher").field(&self.name()).finish()
-    }
-}
+engine_service!(AsyncDispatcher);
 
 /// The settings of an [`AsyncDispatcher`]. One that makes no sense makes `init` fail.
 #[must_use]

@@ -62,6 +62,33 @@ impl<E: Engine> Owned<E> {
     }
 }
 
+/// Makes a service of a tuple struct that wraps an [`Owned`] engine.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! engine_service {
+    ($name:ident $(<$($param:ident),+> where $($bounds:tt)+)?) => {
+        impl $(<$($param),+>)? $crate::Service for $name $(<$($param),+> where $($bounds)+)? {
+            fn name(&self) -> &str {
+                $crate::Engine::gate(&*self.0.0).name()
+            }
+
+            fn init(&mut self, cx: &$crate::ServiceContext) -> anyhow::Result<()> {
+                self.0.init(cx)
+            }
+
+            fn engine(&self) -> Option<std::sync::Arc<dyn $crate::Engine>> {
+                Some(self.0.clone())
+            }
+        }
+
+        impl $(<$($param),+>)? std::fmt::Debug for $name $(<$($param),+> where $($bounds)+)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&$crate::Service::name(self)).finish()
+            }
+        }
+    };
+}
+
 impl<E: Engine> Deref for Owned<E> {
     type Target = Arc<E>;
 

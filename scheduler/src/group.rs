@@ -1,0 +1,234 @@
+//! Groups: their limits, their queues, and whose turn it is.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Stats, Time};
+use creel_tasks::pool::{KeyHash, KeyTable};
+
+use crate::GroupChange;
+
+const MAX_WEIGHT: u32 = 10_000;
+/// The virtual time between two starts of a group of weight 1.
+const STRIDE: Duration = Duration::from_nanos(720_720);
+
+/// How much of a scheduler one group may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupLimits {
+    /// The most jobs that run at once. By default only the workers limit that.
+    pub max_running: usize,
+    /// The most jobs that wait to start, before submitters wait. The default is 65,536.
+    pub max_queued: usize,
+    /// Groups with jobs to start get starts in proportion to this: 1, the default, to 10,000.
+    pub weight: u32,
+}
+
+impl Default for GroupLimits {
+    fn default() -> Self {
+        Self { max_running: usize::MAX, max_queued: 1 << 16, weight: 1 }
+    }
+}
+
+impl GroupLimits {
+    /// Sets [`max_running`](#structfield.max_running), which must be at least 1.
+    #[must_use]
+    pub fn max_running(self, max_running: usize) -> Self {
+        Self { max_running, ..self }
+    }
+
+    /// Sets [`max_queued`](#structfield.max_queued), which must be at least 1.
+    #[must_use]
+    pub fn max_queued(self, max_queued: usize) -> Self {
+        Self { max_queued, ..self }
+    }
+
+    /// Sets [`weight`](#structfield.weight).
+    #[must_use]
+    pub fn weight(self, weight: u32) -> Self {
+        Self { weight, ..self }
+    }
+
+    pub(crate) fn check(self) -> Result<Self, InvalidSetting> {
+        InvalidSetting::unless(self.max_running > 0, "max_running", "at least 1")?;
+        InvalidSetting::unless(self.max_queued > 0, "max_queued", "at least 1")?;
+        InvalidSetting::unless(
+            (1..=MAX_WEIGHT).contains(&self.weight),
+            "weight",
+            "from 1 to 10,000",
+        )?;
+        Ok(self)
+    }
+}
+
+/// A snapshot of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupInfo {
+    /// Its name.
+    pub name: String,
+    /// Its limits.
+    pub limits: GroupLimits,
+    /// Whether it is paused.
+    pub paused: bool,
+    /// Jobs that wait to start, for the first time or again.
+    pub queued: usize,
+    /// Slots that are held, also by attempts that are cancelled and have not returned.
+    pub running: usize,
+    /// Its counters, since it last appeared.
+    pub stats: Stats,
+}
+
+/// A job's place in its group.
+pub(crate) type Rank = (Reverse<i32>, u64);
+
+#[derive(Clone, Copy)]
+enum Line {
+    None,
+    /// It may start a job, and has this place among those that may.
+    Ready(DeadlineKey),
+    Idle(DeadlineKey),
+}
+
+pub(crate) struct Group {
+    pub(crate) limits: GroupLimits,
+    /// The jobs that could start.
+    pub(crate) queue: BTreeSet<Rank>,
+    /// The numbers of all its other jobs: running, backing off or paused.
+    pub(crate) others: BTreeSet<u64>,
+    pub(crate) running: usize,
+    pub(crate) paused: bool,
+    /// Its limits were set on it, so it is not forgotten.
+    pub(crate) pinned: bool,
+    /// It has been destroyed, and goes once its last attempt has returned.
+    pub(crate) doomed: bool,
+    pub(crate) stats: Stats,
+    line: Line,
+}
+
+impl Group {
+    pub(crate) fn queued(&self) -> usize {
+        self.queue.len() + self.others.len() - self.running
+    }
+}
+
+pub(crate) struct Groups {
+    pub(crate) table: KeyTable<Arc<str>, Group>,
+    /// By virtual time, which advances with each start: a group rejoins one stride after the last
+    /// start, so it neither saves turns up nor can be put off for ever.
+    ready: DeadlineQueue<u32>,
+    virtual_now: Time,
+    /// The longest idle first.
+    idle: DeadlineQueue<u32>,
+    pub(crate) keep_idle: usize,
+    /// Changes for the listener, if there is one.
+    pub(crate) changes: Option<Vec<(Arc<str>, GroupChange)>>,
+}
+
+impl Groups {
+    pub(crate) fn new() -> Self {
+        Self {
+            table: KeyTable::default(),
+            ready: DeadlineQueue::default(),
+            virtual_now: Time::ZERO,
+            idle: DeadlineQueue::default(),
+            keep_idle: 1024,
+            changes: None,
+        }
+    }
+
+    pub(crate) fn find(&self, hash: KeyHash, name: &str) -> Option<u32> {
+        self.table.find(hash, |other| **other == *name)
+    }
+
+    /// The group, made with these limits if it is new or has been destroyed.
+    pub(crate) fn open(&mut self, hash: KeyHash, name: &str, limits: GroupLimits) -> u32 {
+        if let Some(slot) = self.find(hash, name) {
+            let group = &mut self.table[slot];
+            if std::mem::take(&mut group.doomed) {
+                group.limits = limits;
+            }
+            return slot;
+        }
+        let name: Arc<str> = name.into();
+        self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
+        let group = Group {
+            limits,
+            queue: BTreeSet::new(),
+            others: BTreeSet::new(),
+            running: 0,
+            paused: false,
+            pinned: false,
+            doomed: false,
+            stats: Stats::default(),
+            line: Line::None,
+        };
+        self.table.insert(hash, name, group)
+    }
+
+    /// Puts a group in the line that it belongs in after a change. That may remove it, or another.
+    pub(crate) fn place(&mut self, slot: u32) {
+        let group = &mut self.table[slot];
+        let is_ready =
+            !group.paused && !group.queue.is_empty() && group.running < group.limits.max_running;
+        let is_idle =
+            group.queue.is_empty() && group.others.is_empty() && !group.paused && !group.pinned;
+        match group.line {
+            Line::Ready(_) if is_ready => return,
+            Line::Ready(place) => _ = self.ready.remove(place),
+            Line::Idle(place) => _ = self.idle.remove(place),
+            Line::None => {}
+        }
+        group.line = Line::None;
+        if is_ready {
+            let turn = self.virtual_now + STRIDE / group.limits.weight;
+            group.line = Line::Ready(self.ready.insert(turn, slot));
+        } else if is_idle && group.doomed {
+            self.remove(slot);
+        } else if is_idle {
+            group.line = Line::Idle(self.idle.insert(Time::ZERO, slot));
+            if self.idle.len() > self.keep_idle
+                && let Some((_, oldest)) = self.idle.pop_due(Time::ZERO)
+            {
+                self.remove(oldest);
+            }
+        }
+    }
+
+    fn remove(&mut self, slot: u32) {
+        let (name, _) = self.table.remove(slot);
+        self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Removed)));
+    }
+
+    pub(crate) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// Takes the job whose turn it is out of its queue, and gives it a slot. Up to `skip` groups
+    /// are passed over, and keep their places.
+    pub(crate) fn start_next(&mut self, skip: usize) -> Option<u64> {
+        let (place, slot) = self.ready.remove_nth(skip.min(self.ready.len().checked_sub(1)?))?;
+        self.virtual_now = self.virtual_now.max(place.time().min(self.ready.next_time()));
+        let group = &mut self.table[slot];
+        group.line = Line::None;
+        let (_, number) = group.queue.pop_first()?;
+        group.others.insert(number);
+        group.running += 1;
+        self.place(slot);
+        Some(number)
+    }
+
+    pub(crate) fn info(&self, slot: u32) -> GroupInfo {
+        let group = &self.table[slot];
+        GroupInfo {
+            name: self.table.key(slot).to_string(),
+            limits: group.limits,
+            paused: group.paused,
+            queued: group.queued(),
+            running: group.running,
+            stats: group.stats.clone(),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use creel_core::RetryPolicy;
+
+use crate::{Completion, JobContext};
+
+type Once<T> = dyn FnOnce(&JobContext) -> anyhow::Result<T> + Send;
+type Many<T> = dyn FnMut(&JobContext) -> anyhow::Result<T> + Send;
+type Detached<T> = dyn FnOnce(Completion<T>) -> anyhow::Result<()> + Send;
+
+pub(crate) enum Work<T> {
+    Once(Box<Once<T>>),
+    Many(Box<Many<T>>),
+    Detached(Box<Detached<T>>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) retry: RetryPolicy,
+    pub(crate) queue_timeout: Duration,
+    pub(crate) run_timeout: Duration,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        let retry = RetryPolicy::default().max_retries(0);
+        Self { retry, queue_timeout: Duration::MAX, run_timeout: Duration::MAX }
+    }
+}
+
+/// Work that yields a `T`, with its settings, for
+/// [`submit_job`](crate::SchedulerHandle::submit_job).
+#[must_use]
+pub struct Job<T> {
+    pub(crate) work: Work<T>,
+    pub(crate) group: Option<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) priority: i32,
+    /// Few jobs have any.
+    pub(crate) terms: Option<Box<Terms>>,
+}
+
+impl<T> Job<T> {
+    /// A job that runs once.
+    pub fn new(work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static) -> Self {
+        Self::of(Work::Once(Box::new(work)))
+    }
+
+    /// A job that is tried again after an error, as `policy` says. It gives up its slot during a
+    /// backoff, and then goes ahead of the jobs submitted after it. A panic is not retried.
+    pub fn retrying(
+        policy: RetryPolicy,
+        work: impl FnMut(&JobContext) -> anyhow::Result<T> + Send + 'static,
+    ) -> Self {
+        let mut job = Self::of(Work::Many(Box::new(work)));
+        job.terms.get_or_insert_default().retry = policy;
+        job
+    }
+
+    /// A job whose work is done elsewhere. `hand_off` runs on a worker, and passes the
+    /// [`Completion`] on. The job then holds its group's slot, but no worker, until that is
+    /// completed or dropped.
+    pub fn detached(
+        hand_off: impl FnOnce(Completion<T>) -> anyhow::Result<()> + Send + 'static,
+    ) -> Self {
+        Self::of(Work::Detached(Box::new(hand_off)))
+    }
+
+    fn of(work: Work<T>) -> Self {
+        Self { work, group: None, labels: BTreeMap::new(), priority: 0, terms: None }
+    }
+
+    /// Names the job's group. Without it, [`group_by`](crate::SchedulerBuilder::group_by) does.
+    pub fn group(mut self, name: impl Into<String>) -> Self {
+        self.group = Some(name.into());
+        self
+    }
+
+    /// Adds a label, for [`group_by`](crate::SchedulerBuilder::group_by) to compute the group from.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// In its group, a job starts before those with a lower priority. The default is 0.
+    pub fn priority(mut self, priority: i32) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Times the job out if its first attempt has not begun this long after it was accepted.
+    pub fn queue_timeout(mut self, timeout: Duration) -> Self {
+        self.terms.get_or_insert_default().queue_timeout = timeout;
+        self
+    }
+
+    /// Times the job out, without a retry, if an attempt takes this long. The attempt learns of it
+    /// through its context, and holds its slot until it returns.
+    pub fn run_timeout(mut self, timeout: Duration) -> Self {
+        self.terms.get_or_insert_default().run_timeout = timeout;
+        self
+    }
+}
+
+impl<T> fmt::Debug for Job<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("group", &self.group)
+            .field("labels", &self.labels)
+            .field("priority", &self.priority)
+            .finish_non_exhaustive()
+    }
+}

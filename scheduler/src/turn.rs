@@ -1,0 +1,165 @@
+//! The scheduler as the worker pool sees it.
+
+use std::mem;
+use std::sync::Arc;
+
+use creel_core::sync::Ordering::SeqCst;
+use creel_core::{Cause, EngineStatus, Gate, Time, contain};
+use creel_service::ServiceContext;
+use creel_tasks::pool::{Clock, Plan};
+
+use crate::builder::Grouping;
+use crate::ledger::Ledger;
+use crate::notice::{Callbacks, MAX_NOTICES, Notice};
+use crate::record::{Record, Verdict};
+use crate::state::Cancel;
+use crate::{JobContext, JobState};
+
+/// What `begin` returns for a turn of notices. Jobs are numbered from 1.
+const TELLING: u64 = 0;
+
+#[derive(Default)]
+pub(crate) struct Turn {
+    job: Option<(JobContext, Cause, Verdict)>,
+    notices: Vec<Notice>,
+    /// The last turn's job, which may be its last holder, and whether it has ended.
+    spent: Option<(Arc<Record>, bool)>,
+}
+
+impl Ledger {
+    fn may_start(&self) -> bool {
+        self.free_workers > 0 && self.groups.has_ready() && self.notices.len() < MAX_NOTICES
+    }
+
+    fn may_tell(&self) -> bool {
+        !self.telling && !self.notices.is_empty()
+    }
+}
+
+impl Plan for Ledger {
+    type Turn = Turn;
+    type Callbacks = Callbacks;
+    type Leftovers = (Vec<Notice>, Grouping);
+
+    /// For timeouts and listeners, while all the workers run jobs.
+    const SPARE_THREADS: usize = 1;
+
+    fn check(&self, _: &Callbacks) -> anyhow::Result<()> {
+        Ok(self.limits.check()?)
+    }
+
+    fn set_workers(&mut self, workers: usize) {
+        self.free_workers = workers;
+    }
+
+    fn begin(&mut self, turn: &mut Turn, clock: &mut Clock, skip: Option<usize>) -> Option<u64> {
+        self.ring_timers(clock);
+        if self.may_tell() {
+            self.telling = true;
+            turn.notices.extend(self.notices.drain(..self.notices.len().min(256)));
+            return Some(TELLING);
+        }
+        let number = self.may_start().then(|| self.groups.start_next(skip.unwrap_or(0)))??;
+        self.free_workers -= 1;
+        let entry = self.start(number, clock);
+        turn.job = Some((JobContext(entry.record.clone()), entry.cause, Verdict::Failed));
+        Some(number)
+    }
+
+    fn run(turn: &mut Turn, callbacks: &Callbacks, gate: &Gate, _: &ServiceContext) {
+        if let Some((cx, cause, verdict)) = &mut turn.job {
+            let _span = gate.trace(cx.id(), *cause);
+            *verdict = cx.0.body.attempt(cx);
+        } else {
+            turn.notices.drain(..).for_each(|notice| callbacks.tell(notice, gate));
+            gate.made_room();
+        }
+    }
+
+    fn end(&mut self, turn: &mut Turn, clock: &mut Clock) {
+        let Some((JobContext(record), _, verdict)) = turn.job.take() else {
+            self.telling = false;
+            return;
+        };
+        self.free_workers += 1;
+        let ended = self.release(record.id.number, verdict, record.pool.gate.is_halted(), clock);
+        turn.spent = Some((record, ended.is_some()));
+    }
+
+    fn tidy(turn: &mut Turn, cx: &ServiceContext) {
+        let Some((record, ended)) = turn.spent.take() else { return };
+        if ended {
+            record.body.deliver(&record);
+        }
+        if let Err(panic) = contain(|| drop(record)) {
+            log::error!("the result of a job of `{}` {panic}", cx.path());
+        }
+    }
+
+    fn give_back(&mut self) {
+        self.jobs.shrink_to(self.jobs.len().max(256) * 2);
+        self.notices.shrink_to(256);
+    }
+
+    fn next_time(&self) -> Time {
+        if self.may_start() || self.may_tell() { Time::ZERO } else { self.timers.next_time() }
+    }
+
+    fn drain(&mut self, clock: &mut Clock) {
+        self.draining = true;
+        let groups = self.groups.table.iter().filter(|(_, _, group)| group.paused);
+        for slot in groups.map(|(slot, ..)| slot).collect::<Vec<_>>() {
+            // Pinned, so that no slot in this list is freed meanwhile.
+            (self.groups.table[slot].paused, self.groups.table[slot].pinned) = (false, true);
+            self.place(slot);
+        }
+        let is_held = |record: &Record| {
+            record.paused.load(SeqCst) || !matches!(record.state(), JobState::Scheduled)
+        };
+        let mut held: Vec<_> =
+            self.jobs.iter().filter(|(_, e)| is_held(&e.record)).map(|(&n, _)| n).collect();
+        held.sort_unstable();
+        for number in held {
+            self.pause_job(number, false);
+            if self.jobs[&number].record.state() == JobState::WaitForRetry {
+                self.requeue(number, clock);
+            }
+        }
+    }
+
+    fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {
+        decide(self.stats.accepted, !self.jobs.is_empty() || !self.notices.is_empty())
+    }
+
+    fn take_leftovers(&mut self) -> Self::Leftovers {
+        for number in self.numbers() {
+            let record = &self.jobs[&number].record;
+            record.abandoned.fetch_or(!record.state().is_final(), SeqCst);
+            self.interrupt(number, Cancel.into());
+        }
+        (self.reported, self.hears_jobs, self.groups.changes) = (true, false, None);
+        (mem::take(&mut self.notices).into(), self.grouping.take_functions())
+    }
+
+    fn hand_over((notices, _): Self::Leftovers, callbacks: &Callbacks, gate: &Gate) {
+        notices.into_iter().for_each(|notice| callbacks.tell(notice, gate));
+    }
+
+    fn status(&self, clock: &mut Clock) -> EngineStatus {
+        let mut status = EngineStatus::default();
+        status.totals = self.stats.clone();
+        let now = clock.now();
+        for (_, name, group) in self.groups.table.iter() {
+            let mut stats = group.stats.clone();
+            stats.oldest = group.queue.first().map(|(_, number)| now - self.jobs[number].since);
+            status.totals.oldest = status.totals.oldest.max(stats.oldest);
+            status.groups.insert(name.to_string(), stats);
+        }
+        status
+    }
+
+    fn describe(&self, work: u64) -> String {
+        let job = self.jobs.get(&work).map(|entry| format!("job `{}`", entry.record.id));
+        job.unwrap_or_else(|| "a listener or a callback".to_owned())
+    }
+}

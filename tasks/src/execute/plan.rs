@@ -1,0 +1,318 @@
+//! Which key's tasks run next.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+
+use creel_core::sync::Ordering::{Acquire, Release};
+use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Mutex};
+use creel_core::{
+    Cause, EngineStatus, Gate, InvalidSetting, Limits, Stats, Time, catch, contain, drop_each,
+};
+use creel_service::ServiceContext;
+
+use crate::Key;
+use crate::pool::{Clock, KeyHash, KeyTable, Plan, guard, hand_over};
+
+/// The most tasks that a key runs before it goes to the back of the line.
+const TURN: usize = 64;
+/// One in this many turns is timed, and each one of an engine that is not busy.
+const TIME_EVERY: u64 = 64;
+/// The size of each buffer that an idle engine keeps.
+const KEEP_BYTES: usize = 256 << 10;
+
+/// Submitters only append here, under a lock of their own. Workers sort a whole batch by key when
+/// they have gone once round the keys, so the two sides seldom meet.
+pub(super) struct Intake<K, T> {
+    /// Taken after the pool's lock. No user code runs under it.
+    pub(super) queue: CachePadded<Mutex<IntakeQueue<K, T>>>,
+    /// Changed under `queue`'s lock.
+    pub(super) has_tasks: CachePadded<AtomicBool>,
+    pub(super) finished: CachePadded<AtomicU64>,
+}
+
+pub(super) struct IntakeQueue<K, T> {
+    pub(super) tasks: Vec<(KeyHash, K, T, Cause)>,
+    pub(super) accepted: u64,
+    /// The last value read from `finished`.
+    pub(super) finished: u64,
+    /// When the first of `tasks` came.
+    pub(super) since: Time,
+    pub(super) limits: Limits,
+}
+
+type Processor<K, T> = Box<dyn Fn(&K, T) -> anyhow::Result<()> + Send + Sync>;
+type OnError<K> = Box<dyn Fn(&K, anyhow::Error) + Send + Sync>;
+
+pub(super) struct Callbacks<K, T> {
+    pub(super) processor: Option<Processor<K, T>>,
+    pub(super) on_error: Option<OnError<K>>,
+    pub(super) on_unfinished: Option<Box<dyn Fn(K, T) + Send + Sync>>,
+}
+
+impl<K, T> Default for Callbacks<K, T> {
+    fn default() -> Self {
+        Self { processor: None, on_error: None, on_unfinished: None }
+    }
+}
+
+type Tasks<T> = VecDeque<(T, Cause)>;
+
+struct Line<T> {
+    tasks: Tasks<T>,
+    /// When the batch came that the key got ready with.
+    since: Time,
+}
+
+pub(super) struct ExecutePlan<K, T> {
+    pub(super) intake: Arc<Intake<K, T>>,
+    /// The intake's other buffer.
+    sorting: Vec<(KeyHash, K, T, Cause)>,
+    /// A key is here exactly while it is ready or running.
+    keys: KeyTable<K, Line<T>>,
+    ready: VecDeque<u32>,
+    /// The turns that are left before the intake is looked at again.
+    round: usize,
+    spare: Vec<Tasks<T>>,
+    turns: u64,
+    stats: Stats,
+}
+
+pub(super) struct Turn<K, T> {
+    slot: u32,
+    key: Option<K>,
+    tasks: Tasks<T>,
+    finished: u64,
+    failed: u64,
+    /// When it began, if it is timed.
+    began: Option<Time>,
+    spent_keys: Vec<K>,
+    /// Tasks whose key could not be compared, with the panic.
+    unsorted: Vec<(T, anyhow::Error)>,
+}
+
+impl<K, T> Default for Turn<K, T> {
+    fn default() -> Self {
+        Self {
+            slot: 0,
+            key: None,
+            tasks: Tasks::new(),
+            finished: 0,
+            failed: 0,
+            began: None,
+            spent_keys: Vec::new(),
+            unsorted: Vec::new(),
+        }
+    }
+}
+
+impl<K: Key, T> ExecutePlan<K, T> {
+    pub(super) fn new() -> Self {
+        let limits = Limits { capacity: 1 << 16, headroom: 1 << 24 };
+        let queue =
+            IntakeQueue { tasks: Vec::new(), accepted: 0, finished: 0, since: Time::ZERO, limits };
+        Self {
+            intake: Arc::new(Intake {
+                queue: Mutex::new(queue).into(),
+                has_tasks: Default::default(),
+                finished: Default::default(),
+            }),
+            sorting: Vec::new(),
+            keys: KeyTable::default(),
+            ready: VecDeque::new(),
+            round: 0,
+            spare: Vec::new(),
+            turns: 0,
+            stats: Stats::default(),
+        }
+    }
+
+    fn sort_intake(&mut self, turn: &mut Turn<K, T>) {
+        let since = {
+            let mut queue = self.intake.queue.lock();
+            mem::swap(&mut queue.tasks, &mut self.sorting);
+            self.intake.has_tasks.store(false, Release);
+            queue.since
+        };
+        for (hash, key, task, cause) in self.sorting.drain(..) {
+            match contain(|| self.keys.find(hash, |other| *other == key)) {
+                Ok(Some(slot)) => self.keys[slot].tasks.push_back((task, cause)),
+                Ok(None) => {
+                    let mut tasks = self.spare.pop().unwrap_or_default();
+                    tasks.push_back((task, cause));
+                    self.ready.push_back(self.keys.insert(hash, key, Line { tasks, since }));
+                    continue;
+                }
+                Err(panic) => turn.unsorted.push((task, panic)),
+            }
+            if mem::needs_drop::<K>() {
+                turn.spent_keys.push(key);
+            }
+        }
+        self.book(turn.unsorted.len() as u64, turn.unsorted.len() as u64);
+        self.round = self.ready.len();
+    }
+
+    fn book(&mut self, finished: u64, failed: u64) {
+        self.stats.finished += finished;
+        self.stats.failed += failed;
+        self.intake.finished.store(self.stats.finished, Release);
+    }
+
+    fn recycle(&mut self, tasks: Tasks<T>) {
+        let is_small = tasks.capacity() <= 2 * TURN;
+        if is_small && self.spare.len() * 2 * TURN * size_of::<(T, Cause)>() < 16 * KEEP_BYTES {
+            self.spare.push(tasks);
+        }
+    }
+}
+
+impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
+    type Turn = Turn<K, T>;
+    type Callbacks = Callbacks<K, T>;
+    type Leftovers = (Vec<(K, Tasks<T>)>, Vec<(KeyHash, K, T, Cause)>);
+
+    fn check(&self, callbacks: &Callbacks<K, T>) -> anyhow::Result<()> {
+        InvalidSetting::unless(callbacks.processor.is_some(), "processor", "given")?;
+        Ok(self.intake.queue.lock().limits.check()?)
+    }
+
+    #[inline]
+    fn begin(
+        &mut self,
+        turn: &mut Turn<K, T>,
+        clock: &mut Clock,
+        skip: Option<usize>,
+    ) -> Option<u64> {
+        let round_is_over = self.round == 0 || self.ready.is_empty() || skip.is_some();
+        let sorts = round_is_over && self.intake.has_tasks.load(Acquire);
+        if sorts {
+            self.sort_intake(turn);
+        }
+        let place = skip.unwrap_or(0) % self.ready.len().max(1);
+        let Some(&slot) = self.ready.get(place) else {
+            // A turn without a key, to drop what sorting has left outside the lock.
+            return sorts.then_some(0);
+        };
+        turn.key = Some(self.keys.key(slot).clone());
+        self.ready.remove(place);
+        self.round = self.round.saturating_sub(1);
+        let line = &mut self.keys[slot];
+        match skip.map_or(TURN, |_| 1) {
+            most if line.tasks.len() <= most => mem::swap(&mut line.tasks, &mut turn.tasks),
+            most => turn.tasks.extend(line.tasks.drain(..most)),
+        }
+        self.turns += 1;
+        turn.slot = slot;
+        turn.began =
+            (self.turns.is_multiple_of(TIME_EVERY) || !clock.is_fresh()).then(|| clock.now());
+        if let Some(began) = turn.began {
+            self.stats.waiting.record(began - line.since);
+        }
+        Some(slot.into())
+    }
+
+    #[inline]
+    fn run(turn: &mut Turn<K, T>, callbacks: &Callbacks<K, T>, gate: &Gate, cx: &ServiceContext) {
+        let (Some(key), Some(processor)) = (&turn.key, &callbacks.processor) else { return };
+        while let Some((task, cause)) = turn.tasks.pop_front() {
+            let _span = gate.trace(key, cause);
+            turn.finished += 1;
+            if let Err(error) = catch(|| processor(key, task)) {
+                turn.failed += 1;
+                match &callbacks.on_error {
+                    Some(on_error) => guard(cx, "the error callback", || on_error(key, error)),
+                    None => cx.fail(error.context("a task")),
+                }
+            }
+            if gate.needs_attention() {
+                break;
+            }
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, turn: &mut Turn<K, T>, clock: &mut Clock) {
+        let Some(key) = turn.key.take() else { return };
+        turn.spent_keys.extend(mem::needs_drop::<K>().then_some(key));
+        if let Some(began) = turn.began {
+            self.stats.handling.record((clock.now() - began) / turn.finished.max(1) as u32);
+        }
+        self.book(mem::take(&mut turn.finished), mem::take(&mut turn.failed));
+        let line = &mut self.keys[turn.slot];
+        if turn.tasks.is_empty() && line.tasks.is_empty() {
+            let (key, line) = self.keys.remove(turn.slot);
+            turn.spent_keys.extend(mem::needs_drop::<K>().then_some(key));
+            self.recycle(line.tasks);
+            return;
+        }
+        turn.tasks.drain(..).rev().for_each(|task| line.tasks.push_front(task));
+        line.since = clock.coarse();
+        self.ready.push_back(turn.slot);
+    }
+
+    #[inline]
+    fn tidy(turn: &mut Turn<K, T>, cx: &ServiceContext) {
+        if turn.spent_keys.is_empty() && turn.unsorted.is_empty() {
+            return;
+        }
+        for (task, panic) in turn.unsorted.drain(..) {
+            cx.fail(panic.context("comparing a key"));
+            guard(cx, "a task's destructor", || drop(task));
+        }
+        drop_each(turn.spent_keys.drain(..)).for_each(|panic| cx.fail(panic.context("a key")));
+        turn.spent_keys.shrink_to(KEEP_BYTES / size_of::<K>().max(1));
+    }
+
+    fn give_back(&mut self) {
+        let keep = KEEP_BYTES / size_of::<(KeyHash, K, T, Cause)>();
+        self.sorting.shrink_to(keep);
+        self.intake.queue.lock().tasks.shrink_to(keep);
+        self.ready.shrink_to(keep);
+        self.spare.truncate(16);
+    }
+
+    #[inline]
+    fn next_time(&self) -> Time {
+        let has_work = !self.ready.is_empty() || self.intake.has_tasks.load(Acquire);
+        if has_work { Time::ZERO } else { Time::NEVER }
+    }
+
+    fn drain(&mut self, _: &mut Clock) {}
+
+    fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {
+        let queue = self.intake.queue.lock();
+        decide(queue.accepted, queue.accepted > self.stats.finished)
+    }
+
+    fn take_leftovers(&mut self) -> Self::Leftovers {
+        let ready = self.ready.drain(..).map(|slot| self.keys.remove(slot));
+        let mut lines: Vec<_> = ready.map(|(key, line)| (key, line.tasks)).collect();
+        let stuck: Vec<_> = self.keys.iter().map(|(slot, key, _)| (slot, key.clone())).collect();
+        lines.extend(
+            stuck.into_iter().map(|(slot, key)| (key, mem::take(&mut self.keys[slot].tasks))),
+        );
+        (lines, mem::take(&mut self.intake.queue.lock().tasks))
+    }
+
+    fn hand_over((lines, unsorted): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
+        let with_keys = |(key, tasks): (K, Tasks<T>)| {
+            tasks.into_iter().map(move |(task, _)| (key.clone(), task))
+        };
+        let unsorted = unsorted.into_iter().map(|(_, key, task, _)| (key, task));
+        let all = lines.into_iter().flat_map(with_keys).chain(unsorted);
+        hand_over(all, callbacks.on_unfinished.as_deref(), gate);
+    }
+
+    fn status(&self, clock: &mut Clock) -> EngineStatus {
+        let mut status = EngineStatus::default();
+        let queue = self.intake.queue.lock();
+        status.totals = self.stats.clone();
+        status.totals.accepted = queue.accepted;
+        status.totals.pending = queue.accepted - self.stats.finished;
+        let unsorted = (!queue.tasks.is_empty()).then_some(queue.since);
+        let oldest = self.ready.front().map(|&slot| self.keys[slot].since);
+        status.totals.oldest = oldest.into_iter().chain(unsorted).min().map(|at| clock.now() - at);
+        status
+    }
+}

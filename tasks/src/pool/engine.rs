@@ -1,0 +1,174 @@
+//! The pool as the tree sees it.
+
+use std::sync::Arc;
+
+use creel_core::{Activity, EngineStatus, Gate, InvalidSetting, Stage, Time};
+use creel_service::{Engine, ServiceContext};
+
+use super::worker::Seat;
+use super::{MAX_WORKERS, Plan, Pool, State};
+
+impl<P: Plan> Pool<P> {
+    fn thread_name(&self, seat: usize) -> String {
+        format!("{}-{seat}", self.gate.name())
+    }
+
+    fn is_idle(&self, state: &State<P>, has_work: bool) -> bool {
+        state.crew.busy == 0 && (!has_work || self.gate.is_halted())
+    }
+
+    /// Work that its turn's worker hands back after the report.
+    fn hand_over_late(&self, callbacks: &P::Callbacks) {
+        let mut state = self.lock();
+        if state.callbacks.is_none() {
+            let leftovers = state.plan.take_leftovers();
+            drop(state);
+            P::hand_over(leftovers, callbacks, &self.gate);
+        }
+    }
+}
+
+/// Halts the engine if a worker unwinds out of the plan, as when a key's `Clone` panics.
+struct HaltOnPanic<'a, P: Plan>(&'a Pool<P>, usize);
+
+impl<P: Plan> Drop for HaltOnPanic<'_, P> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.lock().crew.set(self.1, false, None);
+            self.0.gate.halt();
+            self.0.gate.went_idle();
+        }
+    }
+}
+
+impl<P: Plan> Engine for Pool<P> {
+    fn gate(&self) -> &Arc<Gate> {
+        &self.gate
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let state = self.lock();
+        let valid = (1..=MAX_WORKERS).contains(&state.workers);
+        InvalidSetting::unless(valid, "workers", "from 1 to 4,096")?;
+        state.callbacks.as_ref().map_or(Ok(()), |callbacks| state.plan.check(callbacks))
+    }
+
+    fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()> {
+        self.cx.get_or_init(|| cx.clone());
+        let mut state = self.lock();
+        let (workers, threads) = (state.workers, state.workers + P::SPARE_THREADS);
+        state.plan.set_workers(workers);
+        state.crew.seats = vec![Seat::default(); threads];
+        self.gate.start(cx.runtime().now());
+        let callbacks = state.callbacks.clone().unwrap_or_default();
+        drop(state);
+        for seat in 0..threads {
+            let (pool, callbacks, worker_cx) = (self.clone(), callbacks.clone(), cx.clone());
+            cx.spawn_worker(self.thread_name(seat), &self.gate, move || {
+                let _halt = HaltOnPanic(&pool, seat);
+                pool.work(seat, &callbacks, &worker_cx);
+                pool.hand_over_late(&callbacks);
+            })?;
+        }
+        Ok(())
+    }
+
+    fn drain(&self) -> anyhow::Result<()> {
+        let mut state = self.lock();
+        if state.discard {
+            self.gate.halt();
+        }
+        self.gate.advance(Stage::Draining);
+        let State { plan, clock, .. } = &mut *state;
+        plan.drain(clock);
+        self.announce(state);
+        Ok(())
+    }
+
+    fn idle(&self) -> Option<u64> {
+        let state = self.lock();
+        state.plan.settle(|accepted, has_work| self.is_idle(&state, has_work).then_some(accepted))
+    }
+
+    fn close(&self, force: bool) -> bool {
+        let state = self.lock();
+        let closed = state.plan.settle(|_, has_work| {
+            let closes = force || self.is_idle(&state, has_work);
+            if closes && has_work {
+                self.gate.halt();
+            }
+            closes.then(|| self.gate.advance(Stage::Closed)).is_some()
+        });
+        drop(state);
+        if closed {
+            self.wake.notify_all();
+        }
+        closed
+    }
+
+    fn report(self: Arc<Self>) -> u64 {
+        let mut state = self.lock();
+        let Some(callbacks) = state.callbacks.take() else { return 0 };
+        let State { plan, clock, .. } = &mut *state;
+        let leftovers = plan.take_leftovers();
+        let totals = plan.status(clock).totals;
+        drop(state);
+        P::hand_over(leftovers, &callbacks, &self.gate);
+        totals.pending + totals.reported
+    }
+
+    fn status(&self) -> EngineStatus {
+        let mut state = self.lock();
+        let State { plan, clock, crew, callbacks, .. } = &mut *state;
+        let mut status = plan.status(clock);
+        status.totals.refused = self.gate.refused();
+        if callbacks.is_none() {
+            for stats in status.groups.values_mut().chain([&mut status.totals]) {
+                stats.reported += std::mem::take(&mut stats.pending);
+                stats.oldest = None;
+            }
+        }
+        let now = self.gate.now();
+        for (index, seat) in crew.seats.iter_mut().enumerate().filter(|(_, seat)| seat.busy) {
+            let what = seat
+                .work
+                .map_or("a callback or a destructor".to_owned(), |work| plan.describe(work));
+            let elapsed = now - *seat.seen.get_or_insert(now);
+            status.running.push(Activity::new(what, self.thread_name(index), elapsed));
+        }
+        status
+    }
+
+    fn sample(&self) -> bool {
+        let mut state = self.lock();
+        let now = self.gate.now();
+        for seat in state.crew.seats.iter_mut().filter(|seat| seat.busy) {
+            seat.seen.get_or_insert(now);
+        }
+        let was_fresh = std::mem::take(&mut state.clock.fresh);
+        let busy = state.crew.busy > 0;
+        if busy {
+            // This ends long turns, so that a key with slow tasks gives way to others.
+            self.gate.call_attention();
+        } else if !was_fresh {
+            state.plan.give_back();
+        }
+        busy || was_fresh
+    }
+
+    fn step(&self, pick: u64) -> bool {
+        let state = self.lock();
+        let (Some(callbacks), Some(cx)) = (state.callbacks.clone(), self.cx.get()) else {
+            return false;
+        };
+        // The choice is among as many keys as real workers could be holding.
+        let skip = (pick % state.workers as u64) as usize;
+        let mut turn = P::Turn::default();
+        let _halt = HaltOnPanic(self, 0);
+        self.take_turns(state, 0, &mut turn, Some(skip), (&callbacks, cx)).1 > 0
+    }
+
+    fn next_time(&self) -> Time {
+        if self.gate.is_halted() { Time::NEVER } else { self.lock().plan.next_time() }
+    }
+}

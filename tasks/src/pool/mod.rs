@@ -1,0 +1,184 @@
+//! The keyed worker pool: the threads, the lock and the life cycle that all task engines share.
+//! What to run next is each engine's [`Plan`]. This is for creel's own crates.
+
+mod engine;
+mod plan;
+mod table;
+mod worker;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard};
+use creel_core::{Gate, WaitError, contain};
+use creel_service::{Engine, Owned, ServiceContext};
+
+pub use plan::{Clock, Plan};
+pub use table::{KeyHash, KeyTable};
+use worker::Crew;
+
+/// The most workers that an engine may have.
+pub const MAX_WORKERS: usize = 4096;
+
+/// Worker threads around a plan.
+pub struct Pool<P: Plan> {
+    /// The way in.
+    pub gate: Arc<Gate>,
+    /// No user code runs under it, but for a key's `Hash`, `Eq` and `Clone` and a merge function.
+    state: CachePadded<Mutex<State<P>>>,
+    /// Wakes a worker; it goes with `state`.
+    wake: Condvar,
+    /// There may be work for the workers that are searching without the lock.
+    news: CachePadded<AtomicBool>,
+    cx: OnceLock<ServiceContext>,
+}
+
+/// What the pool's lock guards.
+pub struct State<P: Plan> {
+    /// The engine's logic.
+    pub plan: P,
+    /// The engine's time.
+    pub clock: Clock,
+    /// How many turns may run at once.
+    pub workers: usize,
+    /// Whether a stop leaves queued work undone.
+    pub discard: bool,
+    /// The builder has them to itself; workers take a clone. `None` once the engine has reported.
+    callbacks: Option<Arc<P::Callbacks>>,
+    crew: Crew,
+}
+
+impl<P: Plan> Pool<P> {
+    /// A pool of four workers. The number does not follow the machine, so that a simulation's seed
+    /// means the same everywhere.
+    pub fn new(name: String, plan: P) -> Owned<Self> {
+        let gate = Gate::new(&name);
+        let state = State {
+            plan,
+            clock: Clock::new(gate.clone()),
+            workers: 4,
+            discard: false,
+            callbacks: Some(Arc::default()),
+            crew: Crew::default(),
+        };
+        Owned(Arc::new(Self {
+            gate,
+            state: Mutex::new(state).into(),
+            wake: Condvar::new(),
+            news: Default::default(),
+            cx: OnceLock::new(),
+        }))
+    }
+
+    /// Locks the plan. After a change that may make work due earlier, unlock it with
+    /// [`announce`](Self::announce).
+    #[inline]
+    pub fn lock(&self) -> MutexGuard<'_, State<P>> {
+        self.state.lock()
+    }
+
+    /// The engine's place in the tree, once it has started.
+    pub fn service(&self) -> Option<&ServiceContext> {
+        self.cx.get()
+    }
+
+    /// Changes the callbacks of an engine that is being built, outside the lock.
+    pub fn configure(&self, change: impl FnOnce(&mut P::Callbacks)) {
+        let mut callbacks = self.lock().callbacks.take();
+        callbacks.as_mut().and_then(Arc::get_mut).map(change);
+        self.lock().callbacks = callbacks;
+    }
+
+    /// Waits until nothing is pending or running.
+    pub fn wait_idle(&self, timeout: Duration) -> Result<(), WaitError> {
+        self.gate.may_wait_for_all()?;
+        self.gate.wait(&self.gate.changed, timeout, || {
+            let accepted = self.idle()?;
+            let left = Some(self.status().totals).filter(|now| now.accepted == accepted)?;
+            Some(if left.pending + left.reported > 0 { Err(WaitError::Stopped) } else { Ok(()) })
+        })?
+    }
+}
+
+/// Runs user code on a worker. Its panic fails the service.
+#[inline]
+pub fn guard(cx: &ServiceContext, what: &'static str, code: impl FnOnce()) {
+    if let Err(panic) = contain(code) {
+        cx.fail(panic.context(what));
+    }
+}
+
+/// Gives each leftover to the user's callback, or drops it. The stop fails anyway, so a panic is
+/// only logged.
+pub fn hand_over<K, T>(
+    leftovers: impl IntoIterator<Item = (K, T)>,
+    callback: Option<&(dyn Fn(K, T) + Send + Sync)>,
+    gate: &Gate,
+) {
+    for (key, task) in leftovers {
+        if let Err(panic) = contain(|| callback.map(|callback| callback(key, task))) {
+            log::error!("`{}`: giving up an unfinished task {panic}", gate.path());
+        }
+    }
+}
+
+impl<P: Plan> fmt::Debug for Pool<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.gate.fmt(f)
+    }
+}
+
+impl<P: Plan> fmt::Debug for State<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("State").field("workers", &self.workers).finish_non_exhaustive()
+    }
+}
+
+/// The builder methods of every engine on a pool, for a builder that wraps an `Owned<Pool<_>>`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! pool_settings {
+    () => {
+        /// How many worker threads there are, from 1 to 4,096. The default is 4.
+        pub fn workers(self, workers: usize) -> Self {
+            self.0.lock().workers = workers;
+            self
+        }
+
+        /// Makes a stop leave the work that has not begun undone, instead of running it. It is
+        /// counted in the stop's error, as [`Unfinished`](creel_service::Unfinished).
+        pub fn discard_on_stop(self) -> Self {
+            self.0.lock().discard = true;
+            self
+        }
+    };
+}
+
+/// The handle methods of every engine on a pool, for a handle that derefs `$pool` to a `Pool`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! pool_queries {
+    ($pool:tt) => {
+        /// Waits until nothing is pending or running.
+        ///
+        /// It is an error in one of the engine's own callbacks, before start, and if a stop leaves
+        /// work undone.
+        pub fn wait_idle(&self) -> Result<(), creel_core::WaitError> {
+            self.wait_idle_timeout(std::time::Duration::MAX)
+        }
+
+        /// As [`wait_idle`](Self::wait_idle), but waits at most `timeout`.
+        pub fn wait_idle_timeout(
+            &self,
+            timeout: std::time::Duration,
+        ) -> Result<(), creel_core::WaitError> {
+            self.$pool.wait_idle(timeout)
+        }
+
+        /// The engine's counters, and the callbacks that are running.
+        pub fn status(&self) -> creel_core::EngineStatus {
+            creel_service::Engine::status(&*self.$pool)
+        }
+    };
+}
