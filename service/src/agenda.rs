@@ -5,12 +5,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::sync::Ordering::SeqCst;
 use creel_core::{DeadlineQueue, Time};
 
 use crate::listener::Listener;
-use crate::node::Node;
-use crate::{Engine, Failure, Phase, ServiceState};
+use crate::node::{Node, Origin};
+use crate::{Engine, Failure, InvalidChild, Phase, ServiceState};
 
 pub(crate) enum Step {
     /// Brings a late child up to its parent's state.
@@ -67,6 +66,8 @@ pub(crate) struct Agenda {
     /// The engines that run, for the keeper to sample.
     pub(crate) engines: Vec<Arc<dyn Engine>>,
     pub(crate) has_listeners: bool,
+    /// What is wrong with the tree as it was built. `init` fails with it.
+    pub(crate) defect: Option<InvalidChild>,
     /// Stops that a worker asked for while the tree was starting. They wait for the start to end,
     /// so that work already handed to a later engine is run.
     pub(crate) deferred: bool,
@@ -109,15 +110,7 @@ impl Agenda {
         if top.is_stopping() {
             return;
         }
-        let operation = self.issue(top, Step::Shut);
-        top.clone().walk(&mut |node, life| {
-            let first = !node.stopping.swap(true, SeqCst);
-            if first {
-                life.stopped_by = operation;
-                life.extras.iter().flat_map(|x| &x.token).for_each(|token| token.fire());
-            }
-            first
-        });
+        top.mark_stopping(self.issue(top, Step::Shut));
         let runtime = &top.tree.runtime;
         // An `init` or `start` without a deadline would hold the stop up for ever.
         if let Some(running) = self.running.as_mut().filter(|r| r.node.is_stopping()) {
@@ -134,15 +127,14 @@ impl Agenda {
     /// a supervisor or the root. That subtree is stopped.
     pub(crate) fn fail(&mut self, node: &Arc<Node>, failure: &Failure) {
         for node in node.ancestry() {
-            let supervised = node.parent().is_some_and(|parent| {
-                let life = parent.life.lock();
-                !parent.is_stopping() && life.extras.iter().any(|x| x.supervision.is_some())
-            });
+            let parent_runs = node.parent().is_some_and(|parent| !parent.is_stopping());
             let mut life = node.life.lock();
+            let supervised = parent_runs && life.origin != Origin::Added;
             let failed_before = life.extras().failure.is_some();
             // A child that cannot come up even once is misconfigured, and is not rebuilt.
-            let first_start =
-                matches!(failure.phase(), Phase::Init | Phase::Start) && !life.rebuilt;
+            let first_start = matches!(failure.phase(), Phase::Init | Phase::Start)
+                && life.origin == Origin::Built
+                && !life.has_reached(ServiceState::Started);
             let replaced = supervised && !life.watched && !first_start && !node.is_stopping();
             let being_replaced = supervised && failed_before && life.leaving;
             match &mut life.extras().failure {

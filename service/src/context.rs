@@ -42,7 +42,7 @@ impl ServiceContext {
 
     /// Asks the whole tree to stop, and returns at once.
     pub fn request_stop(&self) {
-        self.0.tree.request_stop(&self.0.root());
+        self.0.tree.request_stop(&self.0.root(), false);
     }
 
     /// Whether this service has been asked to stop.
@@ -76,9 +76,9 @@ impl ServiceContext {
 
     /// Spawns a named thread whose token fires as soon as this service is asked to stop.
     ///
-    /// The thread is joined after the `stop` hook. Its error or panic fails the service, except an
-    /// engine's [`Stopped`](creel_core::Reason::Stopped) refusal during a stop. Spawning is an error
-    /// in a simulation, and once the service has stopped.
+    /// The thread is joined after the `stop` hook. Its error or panic fails the service, except a
+    /// refusal during a stop: [`Stopped`](creel_core::Reason::Stopped) or [`ServiceError::Stopping`].
+    /// Spawning is an error in a simulation, and once the service has stopped.
     pub fn spawn(
         &self,
         name: impl Into<String>,

@@ -5,11 +5,10 @@ use std::time::{Duration, SystemTime};
 use creel_core::{Runtime, Time, WaitError};
 
 use crate::agenda::Step;
-use crate::node::{Node, Place};
+use crate::node::{Node, Origin, Place};
 use crate::tree::Tree;
 use crate::{
-    Failure, InvalidChild, Phase, Service, ServiceError, ServiceState, StateChange, Status,
-    Subscription,
+    Failure, Phase, Service, ServiceError, ServiceState, StateChange, Status, Subscription,
 };
 
 /// Drives and watches a service. It is cheap to clone.
@@ -22,19 +21,15 @@ use crate::{
 #[derive(Clone)]
 pub struct ServiceHandle {
     node: Arc<Node>,
-    owner: Option<Arc<Owner>>,
+    _owner: Option<Arc<Owner>>,
 }
 
-struct Owner {
-    root: Arc<Node>,
-    /// What is wrong with the tree as it was built. `init` fails with it.
-    defect: Option<InvalidChild>,
-}
+struct Owner(Arc<Node>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
         // Failures were logged as they happened.
-        let _ = ServiceHandle::observing(self.root.clone()).stop();
+        let _ = ServiceHandle::observing(self.0.clone()).stop();
     }
 }
 
@@ -49,11 +44,12 @@ impl ServiceHandle {
         let tree = Tree::new(service.name(), runtime);
         let mut defect = None;
         let node = Node::build(&tree, Place::root(), service.boxed(), &mut defect);
-        Self { owner: Some(Arc::new(Owner { root: node.clone(), defect })), node }
+        tree.agenda.lock().defect = defect;
+        Self { _owner: Some(Arc::new(Owner(node.clone()))), node }
     }
 
     pub(crate) fn observing(node: Arc<Node>) -> Self {
-        Self { node, owner: None }
+        Self { node, _owner: None }
     }
 
     #[doc(hidden)]
@@ -91,8 +87,7 @@ impl ServiceHandle {
         } else if tree.runtime.is_current() {
             return Err(WaitError::Deadlock.into());
         }
-        let defect = self.owner.as_ref().and_then(|owner| owner.defect.clone());
-        if let Some(defect) = defect.filter(|_| !node.is_stopping()) {
+        if let Some(defect) = agenda.defect.take().filter(|_| !node.is_stopping()) {
             agenda.fail(node, &Failure::new(node.path(), Phase::Init, defect.into()));
         }
         let operation =
@@ -125,17 +120,13 @@ impl ServiceHandle {
     pub fn stop(&self) -> Result<(), ServiceError> {
         let tree = &self.node.tree;
         let waits = !tree.runtime.is_current();
-        {
-            let _agenda = tree.agenda.lock();
-            self.node.life.lock().watched |= waits && !self.node.is_stopping();
-        }
-        self.request_stop();
+        tree.request_stop(&self.node, waits);
         if waits { self.wait() } else { Ok(()) }
     }
 
     /// Asks this service to stop, and returns at once.
     pub fn request_stop(&self) {
-        self.node.tree.request_stop(&self.node);
+        self.node.tree.request_stop(&self.node, false);
     }
 
     /// Waits until this service has stopped, and returns its first failure, if there was one. On a
@@ -156,10 +147,10 @@ impl ServiceHandle {
     ///
     /// If that fails, the child is stopped and removed, and the caller gets the error. On a tree
     /// thread the child comes up after the call has returned, and its failure is its parent's. A
-    /// service that is stopping refuses the child.
+    /// service that is stopping refuses the child, unless its own `init` or `start` hook adds it.
     pub fn add_child(&self, child: impl Service) -> Result<ServiceHandle, ServiceError> {
         let tree = &self.node.tree;
-        let (child, operation) = tree.add_child(&self.node, child.boxed(), false)?;
+        let (child, operation) = tree.add_child(&self.node, child.boxed(), Origin::Added)?;
         let child = Self::observing(child);
         if operation.is_some() && !tree.runtime.is_current() {
             let outcome = child.outcome(operation, || !child.node.life.lock().watched);

@@ -71,7 +71,7 @@ impl Tree {
         let hired = self.hire_runner(&mut self.staff.lock(), number);
         if let Err(error) = hired {
             log::error!("{error}; the rest of the tree is stopped without deadlines");
-            self.request_stop(&node.root());
+            self.request_stop(&node.root(), false);
             self.run(number);
         }
     }

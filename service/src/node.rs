@@ -52,8 +52,7 @@ pub(crate) struct Life {
     pub(crate) grew: bool,
     /// A caller is waiting to get this subtree's failure, so that goes no further up.
     pub(crate) watched: bool,
-    /// A supervisor built it to replace a failed one.
-    pub(crate) rebuilt: bool,
+    pub(crate) origin: Origin,
     /// It leaves its parent once it has stopped.
     pub(crate) leaving: bool,
     /// Its engine did not become idle in time, and is not waited for again.
@@ -65,6 +64,14 @@ pub(crate) struct Life {
     /// Its stop has ended, or overrun.
     pub(crate) retired: bool,
     pub(crate) extras: Option<Box<Extras>>,
+}
+
+/// How a service came into the tree. One that a supervisor built is replaced if it fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Added,
+    Built,
+    Rebuilt,
 }
 
 /// What most services never need.
@@ -178,7 +185,7 @@ impl Node {
                 init_returned: false,
                 grew: false,
                 watched: false,
-                rebuilt: false,
+                origin: Origin::Added,
                 leaving: false,
                 given_up: false,
                 joined: false,
@@ -240,6 +247,18 @@ impl Node {
 
     pub(crate) fn failure(&self) -> Option<Failure> {
         self.life.lock().extras.as_ref()?.failure.clone()
+    }
+
+    /// Fires the subtree's stop tokens, and notes the operation that will stop it.
+    pub(crate) fn mark_stopping(self: &Arc<Self>, operation: u64) {
+        self.clone().walk(&mut |node, life| {
+            let first = !node.stopping.swap(true, SeqCst);
+            if first {
+                life.stopped_by = operation;
+                life.extras.iter().flat_map(|x| &x.token).for_each(|token| token.fire());
+            }
+            first
+        });
     }
 
     /// Visits the subtree in the order of starting. `visit` says whether to go below a node.

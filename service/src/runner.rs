@@ -9,7 +9,7 @@ use crate::agenda::{Agenda, Running, Step};
 use crate::engine::Simulated;
 use crate::node::Node;
 use crate::tree::Tree;
-use crate::{Phase, Service, ServiceContext, ServiceState, stopping};
+use crate::{Deadlines, Phase, Service, ServiceContext, ServiceState, stopping};
 
 pub(crate) type Locked<'a> = MutexGuard<'a, Agenda>;
 
@@ -35,6 +35,9 @@ impl Tree {
         // Declared before the lock, to be dropped after it: they may own a user's values.
         let (cx, step);
         let mut agenda = self.agenda.lock();
+        if agenda.runner != runner {
+            return Progress::Over;
+        }
         let Some(next) = agenda.steps.pop_front() else {
             return if agenda.finished { Progress::Over } else { Progress::NoneUntil(Time::NEVER) };
         };
@@ -66,8 +69,7 @@ pub(crate) type InCharge = Option<()>;
 
 impl<'a> Turn<'a> {
     /// Marks the step as under way, which puts it under its deadline.
-    pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase) -> Time {
-        let deadlines = self.node.deadlines;
+    pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase, deadlines: Deadlines) -> Time {
         let allowed = match phase {
             Phase::Init | Phase::Start if self.node.is_stopping() => {
                 deadlines.start.min(deadlines.stop)
@@ -92,7 +94,7 @@ impl<'a> Turn<'a> {
         phase: Phase,
         code: impl FnOnce() -> anyhow::Result<()>,
     ) -> Option<Locked<'a>> {
-        self.begin(&mut agenda, phase);
+        self.begin(&mut agenda, phase, self.node.deadlines);
         drop(agenda);
         if let Err(cause) = catch(code) {
             self.tree.fail(self.node, phase, cause);
@@ -104,7 +106,8 @@ impl<'a> Turn<'a> {
         })
     }
 
-    /// Runs a hook. If it overruns and then returns after all, its service is stopped here.
+    /// Runs a hook. If it overruns and returns only after its service's turn to stop, that is
+    /// stopped here.
     pub(crate) fn hook(
         &self,
         agenda: Locked<'a>,
@@ -114,9 +117,12 @@ impl<'a> Turn<'a> {
     ) -> Option<Locked<'a>> {
         let Some(mut service) = service else { return Some(agenda) };
         let agenda = self.call(agenda, phase, || hook(&mut *service));
-        match agenda {
-            Some(_) => self.node.life.lock().service = Some(service),
-            None => stopping::stop_service(self.cx, service, true),
+        let mut life = self.node.life.lock();
+        if life.stop_entered {
+            drop(life);
+            stopping::stop_service(self.cx, service, true);
+        } else {
+            life.service = Some(service);
         }
         agenda
     }

@@ -151,6 +151,8 @@ impl Deadlines {
 
     /// Sets the deadline of `drain`, of the wait for idle engines, of `stop` together with the
     /// joining of threads, and of each listener call. The default is 30 s.
+    ///
+    /// Engines that stop together are waited for together, for the longest of their deadlines.
     #[must_use]
     pub fn stop(self, stop: Duration) -> Self {
         Self { stop, ..self }

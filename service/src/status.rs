@@ -4,7 +4,7 @@ use std::sync::Arc;
 use creel_core::{Activity, EngineStatus, one_line, short_type_name};
 
 use crate::node::Node;
-use crate::{Phase, ServiceState};
+use crate::{Failure, Phase, ServiceState};
 
 /// A snapshot of a service and those below it. It prints as a tree and, with the `serde` feature,
 /// serialises.
@@ -68,7 +68,9 @@ impl Status {
                 engine.or_else(|| life.extras.as_ref()?.last_status.clone()),
             )
         };
-        let failure = node.failure().filter(|failure| failure.path() == path);
+        let first = node.failure();
+        let mut failures = first.iter().chain(first.iter().flat_map(Failure::later));
+        let failure = failures.find(|failure| failure.path() == path);
         Status {
             name: node.name.to_string(),
             path,

@@ -77,9 +77,12 @@ impl<'a> Turn<'a> {
         is_over: impl FnOnce() -> bool,
         again: impl FnOnce() -> Step,
     ) -> Progress {
+        // The engines finish together, so the one that is allowed the longest sets the deadline.
+        let longest = nodes.iter().map(|node| node.deadlines).max_by_key(|all| all.stop);
+        let Some(deadlines) = longest else { return Progress::Made };
         let deadline = match &agenda.running {
             Some(running) => running.deadline,
-            None => self.begin(&mut agenda, Phase::Idle),
+            None => self.begin(&mut agenda, Phase::Idle, deadlines),
         };
         drop(agenda);
         if !is_over() {
@@ -87,7 +90,7 @@ impl<'a> Turn<'a> {
                 self.tree.agenda.lock().next(self.node, again());
                 return Progress::NoneUntil(deadline);
             }
-            if !self.give_up(nodes) {
+            if !self.give_up(nodes, deadlines.stop) {
                 // Work that bounces between engines was in none of them as each was looked at.
                 self.tree.agenda.lock().next(self.node, again());
                 return Progress::Made;
@@ -97,8 +100,8 @@ impl<'a> Turn<'a> {
         Progress::Made
     }
 
-    /// Fails the busy engines, if there are any. All are halted then, or they would pass their work on.
-    fn give_up(&self, nodes: &[Arc<Node>]) -> bool {
+    /// Fails the busy engines, if there are any, and halts them, or they would pass their work on.
+    fn give_up(&self, nodes: &[Arc<Node>], deadline: Duration) -> bool {
         let is_busy = |node: &&Arc<Node>| working_engine(node).is_some_and(|e| e.idle().is_none());
         let busy: Vec<_> = nodes.iter().filter(is_busy).collect();
         for node in &busy {
@@ -108,7 +111,6 @@ impl<'a> Turn<'a> {
             let mut blockers: Vec<_> = status.running.iter().map(ToString::to_string).collect();
             blockers.push(format!("pending work (items: {})", status.totals.pending));
             node.life.lock().given_up = true;
-            let deadline = self.node.deadlines.stop;
             self.tree.fail(node, Phase::Idle, Overrun { deadline, blockers }.into());
         }
         !busy.is_empty()

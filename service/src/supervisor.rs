@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel_core::{InvalidSetting, RetryPolicy, Time, contain};
 
-use crate::node::Node;
+use crate::node::{Node, Origin};
 use crate::runner::{InCharge, Locked, Turn};
 use crate::{BudgetSpent, Failure, Phase, Service, ServiceContext, ServiceError};
 
@@ -73,11 +73,11 @@ impl Service for Supervisor {
         let has_window = self.supervision.iter().all(|s| !s.window.is_zero());
         InvalidSetting::unless(has_window, "budget", "given a window longer than zero")?;
         cx.0.life.lock().extras().supervision = self.supervision.take();
-        build_child(&cx.0, false)
+        build_child(&cx.0, Origin::Built)
     }
 }
 
-fn build_child(supervisor: &Arc<Node>, rebuilt: bool) -> anyhow::Result<()> {
+fn build_child(supervisor: &Arc<Node>, origin: Origin) -> anyhow::Result<()> {
     let swap = |factory: &mut Option<Factory>| {
         let mut life = supervisor.life.lock();
         life.extras().supervision.iter_mut().for_each(|s| std::mem::swap(&mut s.factory, factory));
@@ -86,7 +86,7 @@ fn build_child(supervisor: &Arc<Node>, rebuilt: bool) -> anyhow::Result<()> {
     swap(&mut factory);
     let child = contain(|| factory.as_mut().map(|make| make()));
     swap(&mut factory);
-    match child?.map(|child| supervisor.tree.add_child(supervisor, child, rebuilt)) {
+    match child?.map(|child| supervisor.tree.add_child(supervisor, child, origin)) {
         None | Some(Ok(_) | Err(ServiceError::Stopping { .. })) => Ok(()),
         Some(Err(error)) => Err(error.into()),
     }
@@ -111,7 +111,11 @@ impl<'a> Turn<'a> {
     /// This turn's node has left `parent`. If it failed under a supervisor, it is replaced.
     pub(crate) fn supervise(&self, mut agenda: Locked<'a>, parent: &Arc<Node>) {
         let Some(failure) = self.node.failure() else { return };
-        if parent.is_stopping() || self.node.life.lock().watched {
+        let supervised = {
+            let life = self.node.life.lock();
+            life.origin != Origin::Added && !life.watched
+        };
+        if !supervised || parent.is_stopping() {
             return;
         }
         let mut life = parent.life.lock();
@@ -137,7 +141,7 @@ impl<'a> Turn<'a> {
         if self.node.is_stopping() {
             return Some(());
         }
-        self.call(agenda, Phase::Start, || build_child(self.node, true)).map(drop)
+        self.call(agenda, Phase::Start, || build_child(self.node, Origin::Rebuilt)).map(drop)
     }
 }
 

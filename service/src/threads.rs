@@ -51,7 +51,7 @@ pub(crate) fn spawn_for(
             let _role = role.enter(&node.tree.runtime);
             let body = body.lock().take();
             let Some(Err(error)) = body.map(catch) else { return };
-            if node.is_stopping() && Reason::of(&error) == Some(Reason::Stopped) {
+            if node.is_stopping() && is_refusal_by_stop(&error) {
                 let _ = contain(|| drop(error));
             } else {
                 node.tree.fail(&node, Phase::Run, error.context(format!("thread `{name}`")));
@@ -67,6 +67,11 @@ pub(crate) fn spawn_for(
     threads.retain(Thread::is_running);
     threads.push(Thread { name, handle });
     Ok(())
+}
+
+fn is_refusal_by_stop(error: &anyhow::Error) -> bool {
+    Reason::of(error) == Some(Reason::Stopped)
+        || matches!(error.downcast_ref(), Some(ServiceError::Stopping { .. }))
 }
 
 /// Joins the node's threads, and those that they spawn meanwhile. Then it drops what the node's

@@ -8,7 +8,7 @@ use creel_core::sync::{Mutex, MutexGuard};
 use creel_core::{Actor, Role, Runtime, Signal, Time, WaitError, contain};
 
 use crate::agenda::{Agenda, Step};
-use crate::node::{Node, Place};
+use crate::node::{Node, Origin, Place};
 use crate::runner::Progress;
 use crate::{Failure, Phase, Service, ServiceError, threads};
 
@@ -145,9 +145,11 @@ impl Tree {
         let _ = contain(move || log::error!("{failure}"));
     }
 
-    pub(crate) fn request_stop(self: &Arc<Self>, node: &Arc<Node>) {
+    /// `watched` says that the caller will wait, and take the subtree's failure.
+    pub(crate) fn request_stop(self: &Arc<Self>, node: &Arc<Node>, watched: bool) {
         {
             let mut agenda = self.agenda.lock();
+            node.life.lock().watched |= watched && !node.is_stopping();
             let by_worker = Role::is_worker() && self.runtime.is_current();
             if node.is_root() {
                 agenda.deferred = by_worker && (agenda.deferred || !node.is_stopping());
@@ -162,24 +164,33 @@ impl Tree {
         self: &Arc<Self>,
         parent: &Arc<Node>,
         service: Box<dyn Service>,
-        rebuilt: bool,
+        origin: Origin,
     ) -> Result<(Arc<Node>, Option<u64>), ServiceError> {
         let mut defect = None;
         let child = Node::build(self, Place::below(parent), service, &mut defect);
         defect.map_or(Ok(()), Err)?;
         let mut agenda: MutexGuard<'_, Agenda> = self.agenda.lock();
-        if parent.is_stopping() {
+        // A stop that lands in the middle of `init` or `start` must not make that hook fail.
+        let by_own_hook = self.runtime.is_current()
+            && agenda.running.as_ref().is_some_and(|running| {
+                Arc::ptr_eq(&running.node, parent)
+                    && matches!(running.phase, Phase::Init | Phase::Start)
+            });
+        if parent.is_stopping() && !by_own_hook {
             return Err(ServiceError::Stopping { path: parent.path() });
         }
-        let late = {
+        let (late, stopped_by) = {
             let mut life = parent.life.lock();
             life.extras().children.add(&child)?;
             life.grew = life.init_returned;
-            life.init_returned
+            (life.init_returned && !parent.is_stopping(), life.stopped_by)
         };
+        if parent.is_stopping() {
+            child.mark_stopping(stopped_by);
+        }
         {
             let mut life = child.life.lock();
-            life.rebuilt = rebuilt;
+            life.origin = origin;
             life.watched = late && !self.runtime.is_current();
         }
         let operation = late.then(|| agenda.issue(&child, Step::CatchUp));
