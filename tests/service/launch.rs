@@ -1,0 +1,56 @@
+//! The failover-controller example has more tests of signals, on a whole daemon.
+
+use std::process::ExitCode;
+
+use creel::Phase::{Drain, Init, Start, Stop};
+
+use crate::common::{Log, in_own_process};
+
+#[test]
+fn launch_succeeds_only_on_a_clean_end() {
+    // It takes the process's signals.
+    in_own_process(&[], || {
+        let stopping = || {
+            Log::new().probe("r").on(Start, |cx| {
+                cx.request_stop();
+                Ok(())
+            })
+        };
+        assert_eq!(creel::launch(stopping()), ExitCode::SUCCESS);
+        assert_eq!(creel::launch(stopping().with(Log::new().probe("cut"))), ExitCode::SUCCESS);
+        for phase in [Init, Start, Drain, Stop] {
+            assert_eq!(creel::launch(stopping().failing(phase)), ExitCode::FAILURE, "{phase}");
+        }
+    });
+}
+
+#[cfg(all(unix, feature = "signals"))]
+#[path = "../common/process.rs"]
+mod process;
+
+#[cfg(all(unix, feature = "signals"))]
+#[test]
+fn the_service_example_stops_in_order_and_exits_0_on_sigterm_and_sigint() {
+    use std::process::Command;
+
+    use process::{Process, Signal};
+
+    // `cargo test --test` builds no examples, so Cargo is asked for this one, and for its path.
+    // After `cargo test --workspace --all-features`, these flags find it already built.
+    let build = "build --workspace --all-features --example=service --message-format=json";
+    let built = Command::new(env!("CARGO")).args(build.split(' ')).output().unwrap();
+    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter();
+    let example = messages
+        .map(Result::<serde_json::Value, _>::unwrap)
+        .find_map(|message| message["executable"].as_str().map(str::to_owned))
+        .unwrap();
+
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut daemon = Process::spawn(Command::new(&example));
+        daemon.expect("beat");
+        daemon.signal(signal);
+        daemon.expect("stopped");
+        assert_eq!(daemon.finish().code(), Some(0));
+    }
+}
