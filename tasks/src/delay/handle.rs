@@ -73,7 +73,8 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
             let again = slot.is_some_and(|slot| plan.draining && self.is_last_run_of(plan, slot));
             let verdict = match slot {
                 Some(_) if !again => gate.judge_stage(),
-                _ => gate.judge(over, plan.entries.len() + plan.left.len(), 1, plan.limits),
+                _ if plan.left_fills_ceiling() => gate.judge_stage().and(Err(Reason::Ceiling)),
+                _ => gate.judge(over, plan.entries.len(), 1, plan.limits),
             };
             let handled =
                 plan.processor.is_some() || plan.processor_of(hash, |k| key.is(k)).is_some();

@@ -79,6 +79,11 @@ impl<K, T> Schedule<K, T> {
         self.interval.is_some()
     }
 
+    /// Tasks that wait to be reported never make room, so they count against the ceiling alone.
+    pub(super) fn left_fills_ceiling(&self) -> bool {
+        !self.left.is_empty() && self.entries.len() + self.left.len() >= self.limits.ceiling()
+    }
+
     pub(super) fn processor_of(
         &self,
         hash: KeyHash,

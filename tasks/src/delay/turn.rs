@@ -167,7 +167,6 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         let span = gate.trace(&key, cause);
         RUNNING.with(|running| running.set(turn.slot));
         let outcome = contain(|| processor(&key, &mut task));
-        RUNNING.with(|running| running.set(u32::MAX));
         turn.failed = !matches!(outcome, Ok(Ok(())));
         match (outcome, backoff, &callbacks.on_give_up) {
             (Ok(Err(error)), Some(backoff), _) => {
@@ -187,6 +186,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
             }
         }
         guard(cx, "a processor's destructor", || drop(processor));
+        RUNNING.with(|running| running.set(u32::MAX));
         drop(span);
     }
 
