@@ -15,7 +15,8 @@ use crate::{DelayHandle, Key};
 
 /// A service that tells of each key that has stayed silent for its interval, once.
 ///
-/// Intervals count from the monitor's start at the earliest, and a stop expires nothing.
+/// Intervals count from the monitor's start at the earliest, and nothing expires once a stop has
+/// been requested.
 #[doc(alias = "AbstractLivelinessMonitor")]
 pub struct LivelinessMonitor<K: Key>(Owned<Pool<Schedule<K, ()>>>);
 
@@ -29,6 +30,7 @@ impl<K: Key> LivelinessMonitor<K> {
         (schedule.interval, schedule.debounce) = (Some(interval), Some(Duration::MAX));
         let pool = Pool::new(name.into(), schedule);
         pool.lock().workers = 1;
+        pool.lock().discard = true;
         LivelinessBuilder(pool)
     }
 

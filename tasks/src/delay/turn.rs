@@ -6,9 +6,7 @@ use std::mem;
 use std::time::Duration;
 
 use creel_core::sync::thread_local;
-use creel_core::{
-    Cause, EngineStatus, Gate, InvalidSetting, RetryPolicy, Time, contain, drop_each,
-};
+use creel_core::{Cause, EngineStatus, Gate, InvalidSetting, Time, contain, drop_each};
 use creel_service::ServiceContext;
 
 use super::schedule::{Processor, Schedule};
@@ -43,6 +41,8 @@ struct Attempt<K, T> {
     cause: Cause,
     /// The backoff if it fails; `None` to give up then.
     backoff: Option<Duration>,
+    /// It is a liveliness monitor's.
+    expiry: bool,
 }
 
 pub(crate) struct Turn<K, T> {
@@ -142,15 +142,11 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         let (task, processor) =
             entry.task.take().zip(processor).expect("a queued key has a task and a processor");
         (entry.running, entry.cancelled, entry.last_run) = (true, false, self.draining);
-        let retry = if self.interval.is_some() {
-            RetryPolicy::default().max_retries(0)
-        } else {
-            self.retry
-        };
-        let backoff = retry.delay(entry.failures.saturating_add(1));
+        let expiry = self.interval.is_some();
+        let backoff = self.retry.delay(entry.failures.saturating_add(1)).filter(|_| !expiry);
         let cause = if self.causes.is_empty() { None } else { self.causes.remove(&slot) };
-        turn.attempt =
-            Some(Attempt { key, task, processor, cause: cause.unwrap_or_default(), backoff });
+        let cause = cause.unwrap_or_default();
+        turn.attempt = Some(Attempt { key, task, processor, cause, backoff, expiry });
         turn.slot = slot;
         self.turns += 1;
         turn.began = (is_calm || self.turns.is_multiple_of(TIME_EVERY)).then(|| clock.now());
@@ -161,9 +157,13 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     }
 
     fn run(turn: &mut Turn<K, T>, callbacks: &Callbacks<K, T>, gate: &Gate, cx: &ServiceContext) {
-        let Some(Attempt { key, mut task, processor, cause, backoff }) = turn.attempt.take() else {
+        let Some(attempt) = turn.attempt.take() else { return };
+        let Attempt { key, mut task, processor, cause, backoff, expiry } = attempt;
+        if expiry && cx.is_stopping() {
+            // Those who ping stop before the engines do, so this silence says nothing of the key.
+            (turn.failed, turn.retry) = (false, Some((key, task, Duration::MAX)));
             return;
-        };
+        }
         let span = gate.trace(&key, cause);
         RUNNING.with(|running| running.set(turn.slot));
         let outcome = contain(|| processor(&key, &mut task));
@@ -226,11 +226,16 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     }
 
     fn drain(&mut self, _: &mut Clock) {
-        (self.draining, self.paused) = (true, self.watches());
+        (self.draining, self.paused) = (true, false);
     }
 
     fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {
-        decide(self.stats.accepted, self.stats.pending > 0 && !self.watches())
+        // A monitor's keys and pings are no work that a stop could wait for.
+        if self.watches() {
+            decide(0, false)
+        } else {
+            decide(self.stats.accepted, self.stats.pending > 0)
+        }
     }
 
     fn take_leftovers(&mut self) -> Self::Leftovers {
