@@ -54,7 +54,8 @@ pub(crate) struct Turn<K, T> {
     began: Option<Time>,
     spent_keys: Vec<K>,
     spent_tasks: Vec<T>,
-    merge_panic: Option<anyhow::Error>,
+    /// Of user code that ran under the lock.
+    panics: Vec<anyhow::Error>,
 }
 
 impl<K, T> Default for Turn<K, T> {
@@ -67,7 +68,7 @@ impl<K, T> Default for Turn<K, T> {
             began: None,
             spent_keys: Vec::new(),
             spent_tasks: Vec::new(),
-            merge_panic: None,
+            panics: Vec::new(),
         }
     }
 }
@@ -97,7 +98,7 @@ impl<K: Key, T> Schedule<K, T> {
         } else {
             entry.failures = entry.failures.saturating_add(1);
             let put_back = || self.put_back(turn.slot, task, now + backoff, &mut turn.spent_tasks);
-            turn.merge_panic = contain(put_back).err();
+            turn.panics.extend(contain(put_back).err().map(|panic| panic.context("a merge")));
         }
         turn.spent_keys.push(key);
     }
@@ -136,17 +137,26 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     ) -> Option<u64> {
         let is_calm = !clock.is_fresh();
         let slot = self.choose(clock, skip.unwrap_or(0))?;
-        let key = self.entries.key(slot).clone();
-        let processor = self.processor_of(self.entries.hash(slot), |other| *other == key).cloned();
+        let (hash, key) = (self.entries.hash(slot), self.entries.key(slot));
+        let found = contain(|| (self.processor_of(hash, |k| k == key).cloned(), key.clone()));
         let entry = &mut self.entries[slot];
-        let (task, processor) =
-            entry.task.take().zip(processor).expect("a queued key has a task and a processor");
+        let task = entry.task.take().expect("a queued key has a task");
         (entry.running, entry.cancelled, entry.last_run) = (true, false, self.draining);
         let expiry = self.interval.is_some();
         let backoff = self.retry.delay(entry.failures.saturating_add(1)).filter(|_| !expiry);
         let cause = if self.causes.is_empty() { None } else { self.causes.remove(&slot) };
         let cause = cause.unwrap_or_default();
-        turn.attempt = Some(Attempt { key, task, processor, cause, backoff, expiry });
+        match found {
+            Ok((processor, key)) => {
+                let processor = processor.expect("a queued key has a processor");
+                turn.attempt = Some(Attempt { key, task, processor, cause, backoff, expiry });
+            }
+            Err(panic) => {
+                turn.failed = true;
+                turn.panics.push(panic.context("a key"));
+                turn.spent_tasks.push(task);
+            }
+        }
         turn.slot = slot;
         self.turns += 1;
         turn.began = (is_calm || self.turns.is_multiple_of(TIME_EVERY)).then(|| clock.now());
@@ -211,7 +221,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     }
 
     fn tidy(turn: &mut Turn<K, T>, cx: &ServiceContext) {
-        turn.merge_panic.take().into_iter().for_each(|panic| cx.fail(panic.context("a merge")));
+        turn.panics.drain(..).for_each(|panic| cx.fail(panic));
         let panics =
             drop_each(turn.spent_keys.drain(..)).chain(drop_each(turn.spent_tasks.drain(..)));
         panics.for_each(|panic| cx.fail(panic.context("a destructor")));

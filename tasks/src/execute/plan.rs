@@ -87,8 +87,8 @@ pub(super) struct Turn<K, T> {
     /// When it began, if it is timed.
     began: Option<Time>,
     spent_keys: Vec<K>,
-    /// Tasks whose key could not be compared, with the panic.
-    unsorted: Vec<(T, anyhow::Error)>,
+    /// Tasks whose key could not be compared or cloned, with the panic.
+    doomed: Vec<(T, anyhow::Error)>,
 }
 
 impl<K, T> Default for Turn<K, T> {
@@ -101,7 +101,7 @@ impl<K, T> Default for Turn<K, T> {
             failed: 0,
             began: None,
             spent_keys: Vec::new(),
-            unsorted: Vec::new(),
+            doomed: Vec::new(),
         }
     }
 }
@@ -143,14 +143,26 @@ impl<K: Key, T> ExecutePlan<K, T> {
                     self.ready.push_back(self.keys.insert(hash, key, Line { tasks, since }));
                     continue;
                 }
-                Err(panic) => turn.unsorted.push((task, panic)),
+                Err(panic) => turn.doomed.push((task, panic)),
             }
             if mem::needs_drop::<K>() {
                 turn.spent_keys.push(key);
             }
         }
-        self.book(turn.unsorted.len() as u64, turn.unsorted.len() as u64);
+        self.book(turn.doomed.len() as u64, turn.doomed.len() as u64);
         self.round = self.ready.len();
+    }
+
+    /// Fails the first task of a key that has left the line and could not be cloned.
+    #[cold]
+    fn fail_first(&mut self, slot: u32, panic: anyhow::Error, turn: &mut Turn<K, T>) {
+        turn.doomed.extend(self.keys[slot].tasks.pop_front().map(|(task, _)| (task, panic)));
+        self.book(1, 1);
+        if self.keys[slot].tasks.is_empty() {
+            turn.spent_keys.push(self.keys.remove(slot).0);
+        } else {
+            self.ready.push_back(slot);
+        }
     }
 
     fn book(&mut self, finished: u64, failed: u64) {
@@ -194,9 +206,15 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             // A turn without a key, to drop what sorting has left outside the lock.
             return sorts.then_some(0);
         };
-        turn.key = Some(self.keys.key(slot).clone());
         self.ready.remove(place);
         self.round = self.round.saturating_sub(1);
+        match contain(|| self.keys.key(slot).clone()) {
+            Ok(key) => turn.key = Some(key),
+            Err(panic) => {
+                self.fail_first(slot, panic, turn);
+                return Some(0);
+            }
+        }
         let line = &mut self.keys[slot];
         match skip.map_or(TURN, |_| 1) {
             most if line.tasks.len() <= most => mem::swap(&mut line.tasks, &mut turn.tasks),
@@ -253,14 +271,15 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
 
     #[inline]
     fn tidy(turn: &mut Turn<K, T>, cx: &ServiceContext) {
-        if turn.spent_keys.is_empty() && turn.unsorted.is_empty() {
+        if turn.spent_keys.is_empty() && turn.doomed.is_empty() {
             return;
         }
-        for (task, panic) in turn.unsorted.drain(..) {
-            cx.fail(panic.context("comparing a key"));
+        for (task, panic) in turn.doomed.drain(..) {
+            cx.fail(panic.context("a key"));
             guard(cx, "a task's destructor", || drop(task));
         }
-        drop_each(turn.spent_keys.drain(..)).for_each(|panic| cx.fail(panic.context("a key")));
+        drop_each(turn.spent_keys.drain(..))
+            .for_each(|panic| cx.fail(panic.context("a destructor")));
         turn.spent_keys.shrink_to(KEEP_BYTES / size_of::<K>().max(1));
     }
 

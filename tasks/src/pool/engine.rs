@@ -28,7 +28,7 @@ impl<P: Plan> Pool<P> {
     }
 }
 
-/// Halts the engine if a worker unwinds out of the plan, as when a key's `Clone` panics.
+/// Halts the engine if a worker unwinds out of the plan.
 struct HaltOnPanic<'a, P: Plan>(&'a Pool<P>, usize);
 
 impl<P: Plan> Drop for HaltOnPanic<'_, P> {
