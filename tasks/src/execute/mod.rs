@@ -18,7 +18,8 @@ use plan::{ExecutePlan, Intake};
 /// A service that runs each key's tasks in order and never two at once, on a pool of workers.
 ///
 /// All keys share one line, so a slow key delays no other while a worker is free. A key's turn is at
-/// most 64 tasks, and ends with the task that is running after 100 ms. An idle key costs nothing.
+/// most 64 tasks, and if they are slow, a worker gives way to the line about every 100 ms, once its
+/// task has ended. An idle key costs nothing.
 #[doc(alias = "NacosExecuteTaskExecuteEngine")]
 pub struct ExecuteEngine<K: Key, T: Send + 'static>(Owned<Pool<ExecutePlan<K, T>>>);
 

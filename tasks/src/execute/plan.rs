@@ -257,6 +257,8 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             self.stats.handling.record((clock.now() - began) / turn.finished.max(1) as u32);
         }
         self.book(mem::take(&mut turn.finished), mem::take(&mut turn.failed));
+        // The last turn of a burst takes the line's buffer with it.
+        turn.tasks.shrink_to(KEEP_BYTES / size_of::<(T, Cause)>());
         let line = &mut self.keys[turn.slot];
         if turn.tasks.is_empty() && line.tasks.is_empty() {
             let (key, line) = self.keys.remove(turn.slot);
