@@ -1,9 +1,13 @@
 //! Measures creel beside its peers, and prints a Markdown table of ratios.
 
+mod delay;
 mod dispatch;
+mod execute;
 mod harness;
 mod machines;
+mod scheduler;
 mod services;
+mod testkit;
 mod timers;
 
 use std::{fs, path::PathBuf, process::ExitCode, time::Instant};
@@ -76,6 +80,10 @@ fn rows(hadoop: &Hadoop) -> Vec<Row> {
         timers(),
         machines(hadoop),
         services(hadoop),
+        delay(),
+        execute(),
+        scheduler(),
+        testkit(),
     ];
     areas.into_iter().flatten().collect()
 }

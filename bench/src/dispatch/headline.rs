@@ -75,12 +75,11 @@ pub fn means(latest: &str, lines: &[Line]) -> Vec<Line> {
 }
 
 pub fn chart(lines: &[Line]) -> Option<String> {
-    let panels: Vec<_> =
-        [(BARE, "the fastest bare channel loop"), (HADOOP, "Hadoop's AsyncDispatcher")]
-            .map(|(group, peer)| (format!("against {peer}"), select(lines, "", group)))
-            .into_iter()
-            .filter(|(_, lines)| lines.len() > NAMES.len())
-            .collect();
+    let panels: Vec<_> = [(BARE, "the fastest bare loop"), (HADOOP, "Hadoop YARN")]
+        .map(|(group, peer)| (format!("against {peer}"), select(lines, "", group)))
+        .into_iter()
+        .filter(|(_, lines)| lines.len() > NAMES.len())
+        .collect();
     (!panels.is_empty())
         .then(|| chart::svg("creel's events per second, as a multiple of a peer's", &panels))
 }

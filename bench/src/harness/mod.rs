@@ -9,7 +9,7 @@ mod tally;
 pub mod threads;
 
 pub use row::{Figures, Measured, Plan, Row, Target, Unit};
-pub use tally::{Tally, Total, Totals};
+pub use tally::{SharedTotal, Tally, Total, Totals};
 
 use std::time::Duration;
 

@@ -1,6 +1,9 @@
 //! The count and checksum that prove that a contender did the work.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use anyhow::{Result, ensure};
 
@@ -70,5 +73,29 @@ impl Tally {
 impl Drop for Tally {
     fn drop(&mut self) {
         self.all.0.lock().unwrap().merge(self.own);
+    }
+}
+
+/// A total for several threads, at one atomic addition each: the count stands above the sum. It
+/// holds up to a million values that are each below ten million.
+#[derive(Default)]
+pub struct SharedTotal(AtomicU64);
+
+impl SharedTotal {
+    const ONE: u64 = 1 << 44;
+
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Returns the new count.
+    #[inline]
+    pub fn add(&self, value: u64) -> u64 {
+        self.0.fetch_add(Self::ONE + value, Relaxed) / Self::ONE + 1
+    }
+
+    pub fn take(&self) -> Total {
+        let both = self.0.swap(0, Relaxed);
+        Total { count: both / Self::ONE, sum: both % Self::ONE }
     }
 }
