@@ -19,6 +19,14 @@ impl Cause {
     pub fn current() -> Cause {
         CURRENT.with(Cell::get)
     }
+
+    /// Makes this the cause of what `call` submits. `call` must not panic.
+    pub fn during<T>(self, call: impl FnOnce() -> T) -> T {
+        let outer = CURRENT.with(|current| current.replace(self));
+        let result = call();
+        CURRENT.with(|current| current.set(outer));
+        result
+    }
 }
 
 /// One piece of work, as it begins.

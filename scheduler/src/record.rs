@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Mutex};
-use creel_core::{Panic, Signal, catch, contain};
+use creel_core::{Cause, Panic, Signal, catch, contain};
 use creel_state::State;
 use creel_tasks::pool::Pool;
 
@@ -34,7 +34,13 @@ pub(crate) struct Record<B: ?Sized = dyn Body> {
 
 impl<T> Record<Typed<T>> {
     pub(crate) fn new(id: JobId, pool: Arc<Pool<Ledger>>, work: Work<T>) -> Arc<Self> {
-        let parts = Parts { work: Some(work), result: None, callback: None, delivered: false };
+        let parts = Parts {
+            work: Some(work),
+            result: None,
+            callback: None,
+            delivered: false,
+            cause: Cause::current(),
+        };
         Arc::new(Record {
             id,
             pool,
@@ -111,6 +117,8 @@ struct Parts<T> {
     result: Option<anyhow::Result<T>>,
     callback: Option<Callback<T>>,
     delivered: bool,
+    /// What the callback is traced to: the last attempt or, before one, the submitter.
+    cause: Cause,
 }
 
 impl<T> Typed<T> {
@@ -148,7 +156,9 @@ impl<T> Typed<T> {
     }
 
     fn call(&self, record: &Record, callback: Callback<T>) {
-        let Err(error) = catch(|| callback(self.take_outcome(record))) else { return };
+        let cause = self.0.lock().cause;
+        let called = cause.during(|| catch(|| callback(self.take_outcome(record))));
+        let Err(error) = called else { return };
         let error = error.context(format!("the callback of job `{}`", record.id));
         match record.pool.service() {
             Some(service) => service.fail(error),
@@ -169,7 +179,11 @@ impl<T> Typed<T> {
 
 impl<T: Send + 'static> Body for Typed<T> {
     fn attempt(&self, cx: &JobContext) -> Verdict {
-        let work = self.0.lock().work.take();
+        let work = {
+            let mut parts = self.0.lock();
+            parts.cause = Cause::current();
+            parts.work.take()
+        };
         let result = match work {
             // It was cancelled as it began.
             None => return Verdict::Failed,
