@@ -33,3 +33,11 @@ pub use creel_tasks::{
 #[cfg(feature = "testkit")]
 #[doc(inline)]
 pub use creel_testkit as testkit;
+
+#[cfg(all(doctest, feature = "testkit"))]
+#[doc = include_str!("../docs/testing.md")]
+mod testing_page {}
+
+#[cfg(all(doctest, feature = "metrics", feature = "testkit"))]
+#[doc = include_str!("../docs/observing.md")]
+mod observing_page {}

@@ -34,10 +34,10 @@ impl Recording {
                 write(name("thread_name", track, title));
             }
             write(json!({
-                "ph": "X", "cat": "creel", "name": entry.to_string(), "pid": 1, "tid": tid(track),
-                "ts": micros(start), "dur": micros(end - start),
+                "ph": "X", "cat": "creel", "name": padded(&entry.to_string()),
+                "pid": 1, "tid": tid(track), "ts": micros(start), "dur": micros(end - start),
                 "args": {
-                    "id": entry.id(), "cause": entry.cause(), "engine": entry.engine(),
+                    "id": entry.id(), "cause": entry.cause(), "engine": padded(entry.engine()),
                     "type": entry.type_name(), "began": format!("{:?}", entry.began()),
                     "finished": entry.ended().is_some(),
                 },
@@ -68,12 +68,17 @@ fn tid(track: usize) -> usize {
     track + 1
 }
 
+/// Perfetto 52 refuses the whole file if a string ends in a backslash, so a space is put after it.
+fn padded(text: &str) -> String {
+    format!("{text}{}", if text.ends_with('\\') { " " } else { "" })
+}
+
 fn micros(nanos: u64) -> f64 {
     nanos as f64 / 1e3
 }
 
 fn name(what: &str, track: usize, name: &str) -> Value {
-    json!({ "ph": "M", "name": what, "pid": 1, "tid": tid(track), "args": { "name": name } })
+    json!({ "ph": "M", "name": what, "pid": 1, "tid": tid(track), "args": { "name": padded(name) } })
 }
 
 fn arrow_end(phase: &str, id: u64, track: usize, nanos: u64) -> Value {

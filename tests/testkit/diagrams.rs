@@ -99,6 +99,12 @@ fn a_trace_has_a_track_for_each_thread_and_arrows_from_cause_to_effect() {
 }
 
 #[test]
+fn no_string_in_a_trace_ends_in_a_backslash_which_perfetto_would_refuse() {
+    let trace = recording_of([r"C:\logs\"]).to_chrome_trace();
+    assert_eq!(phase(&trace, "X")[0]["name"], r"C:\logs\ ");
+}
+
+#[test]
 fn a_filtered_trace_has_no_arrow_from_a_slice_that_is_left_out() {
     let trace = fan_out(true, "across").of_engine("app/back").to_chrome_trace();
     assert_eq!(["X", "s", "f"].map(|ph| phase(&trace, ph).len()), [1, 0, 0]);

@@ -12,7 +12,7 @@ use creel::{
 
 use crate::common::{Log, PATIENCE};
 use crate::metrics::{Endpoint, assert_has};
-use crate::{HOUR, SECOND, app};
+use crate::{HOUR, SECOND, app, say};
 
 struct Order(&'static str, u64);
 struct Close;
@@ -167,10 +167,11 @@ fn seeds_vary_the_order_between_groups_and_never_within_one() {
 fn seeds_vary_the_order_of_delayed_keys_that_are_due_together_if_there_are_workers_for_that() {
     let with = |workers| {
         orders(|seed, log| {
-            let engine = DelayEngine::builder("delays").processor(move |key: &char, (): &mut ()| {
-                log.push(*key);
-                Ok(())
-            });
+            let engine =
+                DelayEngine::builder("delays").processor(move |key: &char, (): &mut ()| {
+                    log.push(*key);
+                    Ok(())
+                });
             let engine = engine.workers(workers).build();
             for (key, delay) in [('z', 2), ('a', 1), ('b', 1)] {
                 engine.handle().add(key, (), delay * SECOND).unwrap();
@@ -222,7 +223,8 @@ fn slow_work_is_a_detached_job_and_a_timer_and_a_job_cannot_sleep() {
     let _sim = Simulation::new(app.with(scheduler)).started().unwrap();
     let slow = [(); 2].map(|()| {
         let events = events.clone();
-        let job = Job::<Duration>::detached(move |done| Ok(events.post_after(done, HOUR).map(drop)?));
+        let job =
+            Job::<Duration>::detached(move |done| Ok(events.post_after(done, HOUR).map(drop)?));
         jobs.submit_job(job.group("slow")).unwrap()
     });
     assert_eq!(slow.map(|job| job.wait().unwrap()), [HOUR, 2 * HOUR]);
@@ -233,13 +235,34 @@ fn slow_work_is_a_detached_job_and_a_timer_and_a_job_cannot_sleep() {
 }
 
 #[test]
+fn the_outcome_of_a_job_that_never_ran_is_caused_by_its_submitter() {
+    let (app, [events]) = app(["events"]);
+    let scheduler = Scheduler::builder("jobs").mode(Mode::Para).build();
+    let jobs = scheduler.handle();
+    jobs.pause_group("held").unwrap();
+    events.on(move |_: &u8, cx| {
+        let (job, events) = (Job::new(|_| Ok(())).group("held"), cx.handle().clone());
+        let job = jobs.submit_job(job.queue_timeout(SECOND))?;
+        job.on_complete(move |_| Ok(events.post(say("timed out"))?));
+        Ok(())
+    });
+    events.post(0u8).unwrap();
+    let sim = Simulation::new(app.with(scheduler));
+    let recorder = Recorder::attach(&sim).unwrap();
+    sim.started().unwrap().advance(HOUR);
+    let causes: Vec<_> = recorder.recording().unwrap().entries().map(Entry::cause).collect();
+    assert_eq!(causes, [None, Some(1)]);
+}
+
+#[test]
 fn each_group_has_its_counts_and_the_age_of_its_oldest_job() {
     let limits = |_: &str| GroupLimits::default().max_queued(2);
     let scheduler = Scheduler::builder("jobs").mode(Mode::Para).group_limits(limits).build();
     let jobs = scheduler.handle();
     let sim = Simulation::new(scheduler).started().unwrap();
     jobs.pause_group("held").unwrap();
-    let accepted = [(); 3].map(|()| jobs.try_submit_job(Job::new(|_| Ok(())).group("held")).is_ok());
+    let accepted =
+        [(); 3].map(|()| jobs.try_submit_job(Job::new(|_| Ok(())).group("held")).is_ok());
     assert_eq!(accepted, [true, true, false]);
     jobs.submit::<()>("broken", |_| anyhow::bail!("no")).unwrap();
     sim.advance(HOUR);
@@ -269,7 +292,10 @@ fn a_hundred_thousand_short_lived_groups_leave_few_labels_and_no_stale_gauge() {
         for n in 0..10_000 {
             jobs.submit(&format!("session-{round}-{n}"), |_| Ok(())).unwrap();
         }
-        assert_has(&endpoint.scrape(&sim.status()), &[r#"creel_engine_pending{engine="jobs"} 10000"#]);
+        assert_has(
+            &endpoint.scrape(&sim.status()),
+            &[r#"creel_engine_pending{engine="jobs"} 10000"#],
+        );
         sim.run_until_idle();
     }
     let text = endpoint.scrape(&sim.status());

@@ -6,6 +6,7 @@ mod common;
 mod assertions;
 mod counters;
 mod diagrams;
+mod engines;
 mod metrics;
 mod recorder;
 mod seeds;
