@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use creel_core::Runtime;
 use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::thread;
 use creel_tasks::pool::State;
 
 use crate::notice::{MAX_NOTICES, Notice};
@@ -93,10 +94,16 @@ impl JobContext {
         let pool = &self.0.pool;
         let runtime = pool.gate.runtime().map(|runtime| &**runtime);
         let has_room = || {
-            (pool.lock().plan.notices.len() < MAX_NOTICES || pool.gate.is_halted()).then_some(())
+            let plan = &pool.lock().plan;
+            let is_teller = || plan.teller == Some(thread::current().id());
+            (plan.notices.len() < MAX_NOTICES || pool.gate.is_halted() || is_teller()).then_some(())
         };
-        // A simulation cannot wait, and lets the line in.
-        let _ = Runtime::wait(runtime, &pool.gate.changed, Duration::MAX, has_room);
+        // A job may wait for its own scheduler here, since the spare thread tells. A wait that
+        // cannot be, in a simulation or in a cycle of engines, lets the line in.
+        let _ = match pool.gate.is_own_thread() {
+            true => Runtime::wait(runtime, &pool.gate.changed, Duration::MAX, has_room),
+            false => pool.gate.wait(&pool.gate.changed, Duration::MAX, has_room),
+        };
         self.tell(Notice::Log(self.0.id.clone(), line.into()));
     }
 

@@ -136,8 +136,8 @@ impl<T: 'static> JobHandle<T> {
         self.0.typed().take_outcome(&self.0)
     }
 
-    /// Gives the outcome to `callback`, exactly once: on one of the tree's threads or, if the job has
-    /// ended, now. Posting it from there is how an outcome becomes an event.
+    /// Gives the outcome to `callback`, exactly once: in turn with the scheduler's listeners or, if
+    /// the job has ended, now. Posting it from there is how an outcome becomes an event.
     ///
     /// An error or a panic in the callback fails the scheduler, because the outcome would be lost.
     pub fn on_complete(

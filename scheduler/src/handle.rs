@@ -9,6 +9,7 @@ use creel_tasks::pool_queries;
 use crate::builder::FIFO_GROUP;
 use crate::group::Group;
 use crate::ledger::Ledger;
+use crate::notice::MAX_NOTICES;
 use crate::record::Record;
 use crate::state::Cancel;
 use crate::{GroupInfo, GroupLimits, Job, JobContext, JobControl, JobHandle, JobId, JobInfo, Mode};
@@ -114,9 +115,9 @@ impl SchedulerHandle {
                 slot = state.plan.find_group(name);
             }
             let State { plan, clock, .. } = &mut *state;
-            // Notices count, so that a slow listener holds submitters back.
-            let mut verdict =
-                gate.judge(over, plan.jobs.len() + plan.notices.len(), 1, plan.limits);
+            // A listener that is far behind holds submitters back.
+            let depth = plan.jobs.len() + plan.notices.len().saturating_sub(MAX_NOTICES);
+            let mut verdict = gate.judge(over, depth, 1, plan.limits);
             if let Some(group) = slot.map(|slot| &plan.groups.table[slot]) {
                 let queue = Limits { capacity: group.limits.max_queued, headroom: usize::MAX };
                 verdict = verdict.and_then(|()| gate.judge(over, group.queued(), 1, queue));
@@ -180,7 +181,8 @@ impl SchedulerHandle {
     /// Starts no more of a group's jobs until it is resumed, or the scheduler stops. The error is
     /// for a new group to which the factory gives limits that make no sense.
     pub fn pause_group(&self, name: &str) -> Result<(), InvalidSetting> {
-        let limits = self.first_limits(name)?;
+        let own_limits = |error| self.group(name).map(|group| group.limits).ok_or(error);
+        let limits = self.first_limits(name).or_else(own_limits)?;
         self.change_group(name, Some(limits), |group, draining| group.paused = !draining);
         Ok(())
     }

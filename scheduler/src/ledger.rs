@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
+use creel_core::sync::thread::ThreadId;
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, Limits, Stats, Time};
 use creel_state::Machine;
 use creel_tasks::pool::Clock;
@@ -47,8 +48,8 @@ pub(crate) struct Ledger {
     pub(crate) groups: Groups,
     pub(crate) timers: DeadlineQueue<u64>,
     pub(crate) notices: VecDeque<Notice>,
-    /// A thread is telling notices. Only one does, which keeps their order.
-    pub(crate) telling: bool,
+    /// The thread that is telling notices. Only one does, which keeps their order.
+    pub(crate) teller: Option<ThreadId>,
     pub(crate) free_workers: usize,
     pub(crate) draining: bool,
     /// The stop has delivered every job, and nobody tells notices any more.
@@ -76,7 +77,7 @@ impl Ledger {
             groups: Groups::new(),
             timers: DeadlineQueue::default(),
             notices: VecDeque::new(),
-            telling: false,
+            teller: None,
             free_workers: 0,
             draining: false,
             reported: false,

@@ -14,7 +14,8 @@ use crate::job::Work;
 use crate::ledger::Ledger;
 use crate::{Completion, JobContext, JobError, JobId, JobInfo, JobState};
 
-/// The ledger writes the atomics under the pool's lock, but for `progress`; anybody reads them.
+/// The ledger writes the atomics under the pool's lock, but for `has_callback` and those of
+/// progress; anybody reads them.
 pub(crate) struct Record<B: ?Sized = dyn Body> {
     pub(crate) id: JobId,
     pub(crate) pool: Arc<Pool<Ledger>>,
@@ -24,6 +25,7 @@ pub(crate) struct Record<B: ?Sized = dyn Body> {
     pub(crate) abandoned: AtomicBool,
     /// A listener has yet to hear of the latest progress.
     pub(crate) progress_is_news: AtomicBool,
+    pub(crate) has_callback: AtomicBool,
     pub(crate) attempts: AtomicU64,
     /// The bits of an `f64`.
     pub(crate) progress: AtomicU64,
@@ -48,6 +50,7 @@ impl<T> Record<Typed<T>> {
             paused: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
             progress_is_news: AtomicBool::new(false),
+            has_callback: AtomicBool::new(false),
             attempts: AtomicU64::new(0),
             progress: AtomicU64::new(0),
             changed: Signal::default(),
@@ -122,7 +125,7 @@ struct Parts<T> {
 }
 
 impl<T> Typed<T> {
-    /// Keeps an attempt's result, in place of an earlier error.
+    /// Keeps an attempt's result, in place of an earlier error, unless the job has ended without it.
     pub(crate) fn keep(&self, record: &Record, result: anyhow::Result<T>) -> Verdict {
         let verdict = match &result {
             Ok(_) => Verdict::Succeeded,
@@ -137,7 +140,7 @@ impl<T> Typed<T> {
         }
         let mut result = Some(result);
         let mut parts = self.0.lock();
-        if !matches!(parts.result, Some(Ok(_))) {
+        if !record.state().is_final() && !matches!(parts.result, Some(Ok(_))) {
             mem::swap(&mut parts.result, &mut result);
         }
         drop(parts);
@@ -168,7 +171,8 @@ impl<T> Typed<T> {
 
     pub(crate) fn set_callback(&self, record: &Record, callback: Callback<T>) {
         let mut parts = self.0.lock();
-        if parts.delivered {
+        record.has_callback.store(true, SeqCst);
+        if record.state().is_final() {
             drop(parts);
             self.call(record, callback);
         } else {

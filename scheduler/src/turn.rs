@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::thread;
 use creel_core::{Cause, EngineStatus, Gate, Time, contain};
 use creel_service::ServiceContext;
 use creel_tasks::pool::{Clock, Plan};
@@ -32,7 +33,7 @@ impl Ledger {
     }
 
     fn may_tell(&self) -> bool {
-        !self.telling && !self.notices.is_empty()
+        self.teller.is_none() && !self.notices.is_empty()
     }
 }
 
@@ -55,7 +56,7 @@ impl Plan for Ledger {
     fn begin(&mut self, turn: &mut Turn, clock: &mut Clock, skip: Option<usize>) -> Option<u64> {
         self.ring_timers(clock);
         if self.may_tell() {
-            self.telling = true;
+            self.teller = Some(thread::current().id());
             turn.notices.extend(self.notices.drain(..self.notices.len().min(256)));
             return Some(TELLING);
         }
@@ -68,6 +69,10 @@ impl Plan for Ledger {
 
     fn run(turn: &mut Turn, callbacks: &Callbacks, gate: &Gate, _: &ServiceContext) {
         if let Some((cx, cause, verdict)) = &mut turn.job {
+            // The start has made room in the group's queue, and the attempt may be long.
+            if gate.needs_attention() {
+                gate.made_room();
+            }
             let _span = gate.trace(cx.id(), *cause);
             *verdict = cx.0.body.attempt(cx);
         } else {
@@ -78,11 +83,16 @@ impl Plan for Ledger {
 
     fn end(&mut self, turn: &mut Turn, clock: &mut Clock) {
         let Some((JobContext(record), _, verdict)) = turn.job.take() else {
-            self.telling = false;
+            self.teller = None;
             return;
         };
         self.free_workers += 1;
-        let ended = self.release(record.id.number, verdict, record.pool.gate.is_halted(), clock);
+        let halted = record.pool.gate.is_halted();
+        let mut ended = self.release(record.id.number, verdict, halted, clock);
+        // In `tidy`, a callback would use up the slot and the run timeout of this worker's next job.
+        if !halted && record.has_callback.load(SeqCst) {
+            self.notices.extend(ended.take().map(Notice::Deliver));
+        }
         turn.spent = Some((record, ended.is_some()));
     }
 
@@ -125,6 +135,10 @@ impl Plan for Ledger {
                 self.requeue(number, clock);
             }
         }
+    }
+
+    fn halt(&mut self) {
+        self.jobs.values().for_each(|entry| entry.record.changed.notify());
     }
 
     fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {

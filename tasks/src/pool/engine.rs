@@ -91,7 +91,7 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn close(&self, force: bool) -> bool {
-        let state = self.lock();
+        let mut state = self.lock();
         let closed = state.plan.settle(|_, has_work| {
             let closes = force || self.is_idle(&state, has_work);
             if closes && has_work {
@@ -99,6 +99,9 @@ impl<P: Plan> Engine for Pool<P> {
             }
             closes.then(|| self.gate.advance(Stage::Closed)).is_some()
         });
+        if closed && self.gate.is_halted() {
+            state.plan.halt();
+        }
         drop(state);
         if closed {
             self.wake.notify_all();
