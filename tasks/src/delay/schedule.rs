@@ -52,6 +52,8 @@ pub(crate) struct Schedule<K, T> {
     /// Set for a liveliness monitor: a stop cancels its tasks, and an error is not retried.
     pub(crate) interval: Option<Duration>,
     pub(super) turns: u64,
+    /// A run that begins at this time or later is timed.
+    pub(super) calm_from: Time,
 }
 
 impl<K, T> Schedule<K, T> {
@@ -72,6 +74,7 @@ impl<K, T> Schedule<K, T> {
             processors: KeyTable::default(),
             interval: None,
             turns: 0,
+            calm_from: Time::ZERO,
         }
     }
 

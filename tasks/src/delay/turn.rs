@@ -13,8 +13,9 @@ use super::schedule::{Processor, Schedule};
 use crate::Key;
 use crate::pool::{Clock, Plan, guard, hand_over};
 
-/// One in this many runs is timed, and each one of an engine that is not busy.
+/// One in this many runs is timed, and each that begins `CALM` after the last that was.
 const TIME_EVERY: u64 = 16;
+const CALM: Duration = Duration::from_millis(1);
 
 thread_local! {
     /// The slot whose task this thread runs, if it is a worker of a delay engine.
@@ -135,7 +136,6 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         clock: &mut Clock,
         skip: Option<usize>,
     ) -> Option<u64> {
-        let is_calm = !clock.is_fresh();
         let slot = self.choose(clock, skip.unwrap_or(0))?;
         let (hash, key) = (self.entries.hash(slot), self.entries.key(slot));
         let found = contain(|| (self.processor_of(hash, |k| k == key).cloned(), key.clone()));
@@ -159,8 +159,10 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         }
         turn.slot = slot;
         self.turns += 1;
+        let is_calm = clock.latest() >= self.calm_from;
         turn.began = (is_calm || self.turns.is_multiple_of(TIME_EVERY)).then(|| clock.now());
         if let Some(began) = turn.began {
+            self.calm_from = began + CALM;
             self.stats.waiting.record(began - entry.due.time());
         }
         Some(slot.into())
