@@ -41,3 +41,7 @@ mod testing_page {}
 #[cfg(all(doctest, feature = "metrics", feature = "testkit"))]
 #[doc = include_str!("../docs/observing.md")]
 mod observing_page {}
+
+#[cfg(all(doctest, feature = "testkit"))]
+#[doc = include_str!("../docs/tasks.md")]
+mod tasks_page {}
