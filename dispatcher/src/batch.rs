@@ -4,7 +4,7 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
-use std::mem;
+use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 
 use creel_core::{Cause, DeadlineKey, Time};
@@ -94,6 +94,27 @@ impl<E: Send + 'static> Lane for Vec<E> {
     }
 }
 
+/// How many values make a stretch of about 2 KiB.
+const fn stretch<T>() -> usize {
+    (2048usize.div_ceil(if size_of::<T>() == 0 { 1 } else { size_of::<T>() })).next_power_of_two()
+}
+
+#[inline(always)]
+fn starts_stretch<T>(buffer: &Vec<T>) -> bool {
+    buffer.len().is_multiple_of(const { stretch::<T>() })
+}
+
+/// Writes to each cache line of the next stretch. The other core has read those lines last, and an
+/// unlock waits for every write before it: this way it waits for them all at once, not one by one.
+#[inline(never)]
+fn claim_stretch<T>(buffer: &mut Vec<T>) {
+    buffer.reserve(stretch::<T>());
+    let per_line = (64 / size_of::<T>().max(1)).max(1);
+    for spare in buffer.spare_capacity_mut()[..stretch::<T>()].iter_mut().step_by(per_line) {
+        *spare = MaybeUninit::zeroed();
+    }
+}
+
 pub(crate) fn trim<T>(buffer: &mut Vec<T>) {
     if buffer.capacity() * size_of::<T>() > KEEP_BYTES {
         buffer.shrink_to_fit();
@@ -119,10 +140,21 @@ pub(crate) struct Batch {
 }
 
 impl Batch {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push<E: Send + 'static>(&mut self, route: u32, event: E) {
-        self.lane_to_fill(route).push(event);
+        let lane = self.lanes.get_mut(route as usize).and_then(Option::as_deref_mut);
+        match lane.and_then(|lane| (lane as &mut dyn Any).downcast_mut::<Vec<E>>()) {
+            Some(lane) if !starts_stretch(lane) => lane.push(event),
+            _ => self.begin_stretch(route).push(event),
+        }
         self.log(route, 1);
+    }
+
+    #[inline(never)]
+    fn begin_stretch<E: Send + 'static>(&mut self, route: u32) -> &mut Vec<E> {
+        let lane = self.lane_to_fill(route);
+        claim_stretch(lane);
+        lane
     }
 
     pub(crate) fn push_all<E: Send + 'static>(&mut self, route: u32, events: &mut Vec<E>) {
@@ -156,7 +188,7 @@ impl Batch {
         self.lanes.resize_with(route as usize + 1, || None);
     }
 
-    #[inline]
+    #[inline(always)]
     fn log(&mut self, route: u32, count: u32) {
         self.len += count as usize;
         match self.open.count.checked_add(count) {
@@ -171,6 +203,9 @@ impl Batch {
     #[inline]
     fn close_run(&mut self) {
         if self.open.count > 0 {
+            if starts_stretch(&self.runs) && !self.runs.is_empty() {
+                claim_stretch(&mut self.runs);
+            }
             self.runs.push(self.open);
         }
     }

@@ -39,7 +39,7 @@ impl<H: ?Sized> Guarded<H> {
         Self { id: None, site: Location::caller(), logs_failures, failed: false, handler }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn call<E: 'static>(
         &mut self,
         cx: &mut EventContext,
@@ -114,7 +114,7 @@ impl<E: 'static> MultiListenerHandler<E> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fan_out(&mut self, event: &E, cx: &mut EventContext) {
         for listener in &mut self.listeners {
             listener.call::<E>(cx, |listener, cx| listener.handle(event, cx));

@@ -2,7 +2,7 @@
 
 use std::any::{TypeId, type_name};
 
-use creel_core::sync::MutexGuard;
+use creel_core::sync::{MutexGuard, lock_in_turn};
 use creel_core::sync::Ordering::Relaxed;
 use creel_core::{Cause, Patience, Reason, Refused, Stage};
 
@@ -30,7 +30,7 @@ impl Shared {
         route: Option<u32>,
         patience: Patience,
     ) -> Result<(), Refused<E>> {
-        let mut inbox = self.inbox.lock();
+        let mut inbox = lock_in_turn(&self.inbox);
         if inbox.batch.len < inbox.unchecked_until {
             let route = match route {
                 Some(route) => Some(route).filter(|&r| inbox.routes[r as usize].handlers > 0),
@@ -50,7 +50,7 @@ impl Shared {
         patience: Patience,
     ) -> Result<(), Refused<Vec<E>>> {
         let count = events.len();
-        let mut inbox = self.inbox.lock();
+        let mut inbox = lock_in_turn(&self.inbox);
         if inbox.batch.len.saturating_add(count) <= inbox.unchecked_until
             && let Some(&route) = inbox.directory.get(&TypeId::of::<E>())
             && count > 0

@@ -42,7 +42,7 @@ impl<E: Send + 'static> TypedRoute<E> {
         Self { events: VecDeque::new(), listeners, owner: None, counters }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, event: E, cx: &mut EventContext) {
         self.listeners.fan_out(&event, cx);
         let mut event = Some(event);

@@ -1,17 +1,17 @@
 //! The dispatcher's thread: when it spins, and when it sleeps.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use creel_core::sync::Ordering::Acquire;
-use creel_core::sync::{Backoff, thread};
+use creel_core::sync::{Backoff, pause_for};
 use creel_core::{Stage, Time};
 
 use crate::consumer::Consumer;
 use crate::inbox::Shared;
 
-/// How long a stream of posts is left to grow between batches. To take each event as it comes would
-/// make both cores fight for the inbox.
-const LINGER: Duration = Duration::from_micros(10);
+/// The pauses, in microseconds, for which a stream of posts is left to grow between batches. To take
+/// each event as it comes would make both cores fight for the inbox.
+const LINGER: [u64; 6] = [2, 4, 8, 16, 32, 32];
 
 /// How long after a burst its memory is given back.
 const CALM: Duration = Duration::from_millis(250);
@@ -22,13 +22,9 @@ impl Shared {
         while !self.gate.is_halted() {
             let pulled = consumer.gather();
             if consumer.has_batch() {
-                let began = (pulled > 1).then(Instant::now);
                 consumer.run(u64::MAX);
-                if let Some(began) = began.filter(|_| consumer.cx.next.len == 0) {
-                    self.gate.went_idle();
-                    while began.elapsed() < LINGER {
-                        thread::yield_now();
-                    }
+                if pulled > 1 && consumer.cx.next.len == 0 && self.dirty.load(Acquire) {
+                    self.linger();
                 }
             } else if consumer.cx.next.len == 0 && !self.spin() {
                 if std::mem::take(&mut consumer.swollen) {
@@ -44,6 +40,21 @@ impl Shared {
         }
         self.inbox.lock().sleeping = false;
         self.gate.went_idle();
+    }
+
+    /// Waits while posts keep coming thick and fast.
+    fn linger(&self) {
+        self.gate.made_room();
+        let mut seen = 0;
+        for pause in LINGER {
+            pause_for(Duration::from_micros(pause));
+            // If the lock is taken, somebody is posting.
+            let Some(inbox) = self.inbox.try_lock() else { continue };
+            let grown = inbox.batch.len - std::mem::replace(&mut seen, inbox.batch.len);
+            if grown < pause as usize || inbox.flushing > 0 {
+                return;
+            }
+        }
     }
 
     /// Waits some microseconds for news, which is far cheaper than being woken.
