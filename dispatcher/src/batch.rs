@@ -1,9 +1,7 @@
 //! A queue of events of any types, without a box for each: one vector for each type, and a log of
 //! the order between types.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::any::Any;
 use std::mem::{self, MaybeUninit};
 use std::sync::Arc;
 
@@ -25,29 +23,6 @@ pub(crate) enum Control {
     Edit(Box<dyn FnOnce(&mut Routes) + Send>),
     /// Delivers a timer's event, unless it has been cancelled by then.
     Timer(DeadlineKey),
-}
-
-pub(crate) type ByType<T> = HashMap<TypeId, T, BuildHasherDefault<TypeIdHasher>>;
-
-/// A `TypeId` is a hash already. Used as it is, the look-up's hashing folds away at compile time.
-#[derive(Default)]
-pub(crate) struct TypeIdHasher(u64);
-
-impl Hasher for TypeIdHasher {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
-    }
-
-    #[inline]
-    fn write_u64(&mut self, hash: u64) {
-        self.0 ^= hash;
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
-    }
 }
 
 /// Consecutive events of one type.
@@ -121,7 +96,7 @@ pub(crate) fn trim<T>(buffer: &mut Vec<T>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn typed<E: 'static>(lane: &mut dyn Lane) -> &mut Vec<E> {
     (lane as &mut dyn Any).downcast_mut().expect("a route has one type")
 }
@@ -150,6 +125,13 @@ impl Batch {
         self.log(route, 1);
     }
 
+    /// As `push`, for the consumer, which reads what it has written itself.
+    #[inline(always)]
+    pub(crate) fn push_own<E: Send + 'static>(&mut self, route: u32, event: E) {
+        self.lane_to_fill(route).push(event);
+        self.log(route, 1);
+    }
+
     #[inline(never)]
     fn begin_stretch<E: Send + 'static>(&mut self, route: u32) -> &mut Vec<E> {
         let lane = self.lane_to_fill(route);
@@ -170,13 +152,12 @@ impl Batch {
     }
 
     /// A lane to which the caller adds at least one event.
-    #[inline]
+    #[inline(always)]
     fn lane_to_fill<E: Send + 'static>(&mut self, route: u32) -> &mut Vec<E> {
-        if self.lanes.len() <= route as usize {
-            self.add_lanes(route);
+        if self.lanes.get(route as usize).is_none_or(Option::is_none) {
+            self.add_lane(route, || Box::new(Vec::<E>::new()));
         }
-        let lane = self.lanes[route as usize].get_or_insert_with(|| Box::new(Vec::<E>::new()));
-        let lane = typed(&mut **lane);
+        let lane = typed(self.lanes[route as usize].as_deref_mut().expect("it was just added"));
         if Vec::is_empty(lane) {
             self.touched.push(route);
         }
@@ -184,8 +165,9 @@ impl Batch {
     }
 
     #[cold]
-    fn add_lanes(&mut self, route: u32) {
-        self.lanes.resize_with(route as usize + 1, || None);
+    fn add_lane(&mut self, route: u32, new: fn() -> Box<dyn Lane>) {
+        self.lanes.resize_with(self.lanes.len().max(route as usize + 1), || None);
+        self.lanes[route as usize] = Some(new());
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ impl Routes {
         route.downcast_mut().expect("a route has one type")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn loaded(&mut self, route: u32) -> &mut dyn Route {
         self.all[route as usize].as_deref_mut().expect("loading a batch makes its routes")
     }
@@ -66,7 +66,7 @@ impl Consumer {
 
     /// Between batches: gathers due timers, the inbox and the follow-ups into the next batch.
     /// Returns how many came from the inbox.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn gather(&mut self) -> usize {
         let cx = &mut self.cx;
         let shared = &cx.handle.shared;
@@ -83,7 +83,7 @@ impl Consumer {
     }
 
     /// Makes the follow-ups, and what has been pulled, the current batch.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn load(&mut self) {
         let next = &mut self.cx.next;
         next.take_log(&mut self.log);
@@ -98,7 +98,7 @@ impl Consumer {
     }
 
     /// Handles up to `budget` events of the current batch. It ends early if the gate is halted.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(&mut self, budget: u64) {
         let end = self.cx.done.saturating_add(budget);
         // Up to here, no event has a note and no flush can end.
@@ -134,9 +134,10 @@ impl Consumer {
     fn plain_until(&self) -> u64 {
         let cx = &self.cx;
         let note = if cx.traced { Some(0) } else { cx.notes.front().map(|note| note.position) };
-        cx.flushes.iter().map(|flush| flush.end()).fold(note.unwrap_or(u64::MAX), u64::min)
+        cx.flushes.next_end().min(note.unwrap_or(u64::MAX))
     }
 
+    #[inline(never)]
     fn run_one(&mut self, route: u32) {
         let done = self.cx.done;
         if route == CONTROL {
@@ -151,7 +152,7 @@ impl Consumer {
     }
 
     pub(crate) fn next_control(&mut self) -> Option<Control> {
-        self.routes.typed(CONTROL, &self.cx.counters[CONTROL as usize]).events.pop_front()
+        self.routes.typed(CONTROL, &self.cx.counters[CONTROL as usize]).queue.events.pop_front()
     }
 
     pub(crate) fn apply(&mut self, control: Control) {
@@ -166,15 +167,13 @@ impl Consumer {
         self.cx.set_running(0);
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle_flushes(&mut self) {
         let cx = &mut self.cx;
-        if !cx.flushes.is_empty() {
+        if cx.flushes.may_be_over(cx.done, cx.tail) {
             // Follow-ups that a handler posted through a handle may be in the inbox.
             cx.pull_if_dirty();
-            let before = cx.flushes.len();
-            cx.flushes.retain(|flush| !flush.settle(cx.done));
-            if cx.flushes.len() < before {
+            if cx.flushes.settle(cx.done, cx.tail) {
                 cx.handle.shared.gate.changed.notify();
             }
         }

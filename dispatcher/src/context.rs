@@ -1,6 +1,6 @@
 //! What a handler can reach, and the follow-ups that it has posted.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -10,9 +10,10 @@ use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::{Cause, Reason, Refused, Stage, Time};
 use creel_service::ServiceContext;
 
-use crate::batch::{Batch, ByType, Note};
+use crate::batch::{Batch, Note};
 use crate::counters::RouteCounters;
-use crate::flush::Flush;
+use crate::directory::Directory;
+use crate::flush::Flushes;
 use crate::inbox::Inbox;
 use crate::post::{lane_is_full, sample_gap};
 use crate::{DispatcherHandle, Timer};
@@ -30,12 +31,12 @@ pub struct EventContext {
     /// While `tail` is below this, a follow-up needs no check.
     unchecked_until: u64,
     next_sample: u64,
-    directory: Arc<ByType<u32>>,
+    directory: Arc<Directory>,
     /// Indexed by route.
     pub(crate) counters: Vec<Arc<RouteCounters>>,
     /// In the order of their positions.
     pub(crate) notes: VecDeque<Note>,
-    pub(crate) flushes: Vec<Flush>,
+    pub(crate) flushes: Flushes,
     pub(crate) next_timer: Time,
     pub(crate) locals: Vec<Option<Box<dyn Any + Send>>>,
     pub(crate) traced: bool,
@@ -56,7 +57,7 @@ impl EventContext {
             directory: Arc::default(),
             counters: Vec::new(),
             notes: VecDeque::new(),
-            flushes: Vec::new(),
+            flushes: Flushes::default(),
             next_timer: Time::NEVER,
             locals: Vec::new(),
         }
@@ -69,15 +70,14 @@ impl EventContext {
     #[inline]
     pub fn post<E: Send + 'static>(&mut self, event: E) -> Result<(), Refused<E>> {
         let plain = self.tail < self.unchecked_until && !self.handle.shared.dirty.load(Acquire);
-        let route = match self.directory.get(&TypeId::of::<E>()) {
-            Some(&route) if plain => route,
+        let route = match self.directory.route_of::<E>() {
+            Some(route) if plain => route,
             _ => match self.check::<E>() {
                 Ok(route) => route,
                 Err(reason) => return Err(self.handle.shared.refuse::<E, _>(reason, event)),
             },
         };
-        self.next.push(route, event);
-        self.flushes.iter_mut().for_each(|flush| flush.follow(self.done, self.tail));
+        self.next.push_own(route, event);
         self.counters[route as usize].direct.raise();
         self.tail += 1;
         self.handle.shared.progress.tail.store(self.tail, Release);
@@ -92,7 +92,7 @@ impl EventContext {
         if shared.gate.stage() == Stage::Closed {
             return Err(Reason::Stopped);
         }
-        let route = *self.directory.get(&TypeId::of::<E>()).ok_or(Reason::NoHandler)?;
+        let route = self.directory.route_of::<E>().ok_or(Reason::NoHandler)?;
         let limits = shared.settings.limits;
         let ceiling = self.done.saturating_add(limits.ceiling() as u64);
         let over = self.tail - self.done >= limits.capacity as u64;
@@ -107,7 +107,8 @@ impl EventContext {
             let cause = Cause::current();
             self.notes.push_back(Note { position: self.tail, posted, cause, parent: None });
         }
-        if !self.traced {
+        self.flushes.follow(self.done, self.tail);
+        if !self.traced && !self.flushes.are_selective() {
             self.unchecked_until = ceiling.min(self.next_sample);
         }
         Ok(route)
@@ -164,6 +165,7 @@ impl EventContext {
     }
 
     /// Takes over all that is in the inbox, after `prepare` has had it. Returns the number of events.
+    #[inline(never)]
     pub(crate) fn pull(&mut self, prepare: impl FnOnce(&mut Inbox)) -> usize {
         let shared = &*self.handle.shared;
         let mut guard = shared.inbox.lock();
@@ -173,12 +175,11 @@ impl EventContext {
         inbox.take_batch(&mut self.next);
         self.tail += count as u64;
         shared.progress.tail.store(self.tail, Release);
-        let begun = inbox.flushes.drain(..);
-        self.flushes.extend(begun.map(|(end, finished)| Flush::new(first + end as u64, finished)));
+        self.flushes.pulled(first, count, inbox.flushes.drain(..));
         for mut note in inbox.notes.drain(..) {
             note.position += first;
             if let Some(parent) = note.parent {
-                self.flushes.iter_mut().for_each(|flush| flush.follow(parent, note.position));
+                self.flushes.follow(parent, note.position);
             }
             self.notes.push_back(note);
         }

@@ -6,6 +6,7 @@ use creel_core::{catch, contain, short_type_name};
 
 use crate::EventContext;
 use crate::counters::RouteCounters;
+use crate::route::Queue;
 
 /// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
 pub trait EventHandler<E>: Send + 'static {
@@ -23,35 +24,68 @@ where
     }
 }
 
-/// A handler, and what happens when it fails.
+/// A handler with the loop that runs it. For a type with one handler, that loop has the handler's
+/// code inlined.
+pub(crate) trait Listener<E>: EventHandler<E> {
+    fn run_alone(
+        &mut self,
+        guard: &mut Guard,
+        queue: &mut Queue<E>,
+        count: u32,
+        cx: &mut EventContext,
+    ) -> u32;
+}
+
+impl<E: 'static, H: EventHandler<E>> Listener<E> for H {
+    fn run_alone(
+        &mut self,
+        guard: &mut Guard,
+        queue: &mut Queue<E>,
+        count: u32,
+        cx: &mut EventContext,
+    ) -> u32 {
+        queue.run(count, cx, |queue, cx| {
+            queue.lend(cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
+        })
+    }
+}
+
 pub(crate) struct Guarded<H: ?Sized> {
-    /// The dispatcher's id for it; `None` inside a user's `MultiListenerHandler`.
-    pub(crate) id: Option<u64>,
-    site: &'static Location<'static>,
-    logs_failures: bool,
-    failed: bool,
-    handler: Box<H>,
+    pub(crate) guard: Guard,
+    pub(crate) handler: Box<H>,
 }
 
 impl<H: ?Sized> Guarded<H> {
     #[track_caller]
     pub(crate) fn new(handler: Box<H>, logs_failures: bool) -> Self {
-        Self { id: None, site: Location::caller(), logs_failures, failed: false, handler }
+        let guard = Guard { id: 0, site: Location::caller(), logs_failures, failed: false };
+        Self { guard, handler }
     }
+}
 
+/// What happens around the calls of one handler.
+pub(crate) struct Guard {
+    /// The dispatcher's id for it; 0 inside a user's `MultiListenerHandler`.
+    pub(crate) id: u64,
+    site: &'static Location<'static>,
+    logs_failures: bool,
+    failed: bool,
+}
+
+impl Guard {
     #[inline(always)]
     pub(crate) fn call<E: 'static>(
         &mut self,
         cx: &mut EventContext,
-        call: impl FnOnce(&mut H, &mut EventContext) -> anyhow::Result<()>,
+        call: impl FnOnce(&mut EventContext) -> anyhow::Result<()>,
     ) {
         if self.failed {
             return cx.count::<E>(|counters| counters.missed.raise());
         }
-        if let Some(id) = self.id {
-            cx.set_running(id);
+        if self.id != 0 {
+            cx.set_running(self.id);
         }
-        if let Err(error) = catch(|| call(&mut self.handler, cx)) {
+        if let Err(error) = catch(|| call(cx)) {
             self.fail::<E>(error, cx);
         }
     }
@@ -86,7 +120,7 @@ impl EventContext {
 /// value, to be built up, passed around and registered or removed as one. A listener that fails
 /// does not keep the event from the others: it fails the dispatcher, and is not called again.
 pub struct MultiListenerHandler<E> {
-    pub(crate) listeners: Vec<Guarded<dyn EventHandler<E>>>,
+    pub(crate) listeners: Vec<Guarded<dyn Listener<E>>>,
 }
 
 impl<E: 'static> MultiListenerHandler<E> {
@@ -116,8 +150,8 @@ impl<E: 'static> MultiListenerHandler<E> {
 
     #[inline(always)]
     pub(crate) fn fan_out(&mut self, event: &E, cx: &mut EventContext) {
-        for listener in &mut self.listeners {
-            listener.call::<E>(cx, |listener, cx| listener.handle(event, cx));
+        for Guarded { guard, handler } in &mut self.listeners {
+            guard.call::<E>(cx, |cx| handler.handle(event, cx));
         }
     }
 }

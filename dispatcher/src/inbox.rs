@@ -10,8 +10,9 @@ use creel_core::sync::Ordering::{Acquire, Release};
 use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard};
 use creel_core::{Gate, Limits};
 
-use crate::batch::{Batch, ByType, Control, Note};
+use crate::batch::{Batch, Control, Note};
 use crate::counters::{Backlog, RouteCounters, Sighting};
+use crate::directory::{ByType, Directory};
 use crate::leftovers::Seat;
 use crate::timer::Timers;
 
@@ -66,7 +67,7 @@ pub(crate) struct Inbox {
     pub(crate) unchecked_until: usize,
     pub(crate) batch: Batch,
     /// The routes of the types that have a handler. The consumer has a copy.
-    pub(crate) directory: Arc<ByType<u32>>,
+    pub(crate) directory: Arc<Directory>,
     /// What the consumer held when it was last asked.
     pub(crate) held: usize,
     pub(crate) sleeping: bool,

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use creel_core::{contain, drop_each};
 
-use crate::batch::{ByType, CONTROL, Run};
+use crate::batch::{CONTROL, Run};
 use crate::consumer::Consumer;
+use crate::directory::ByType;
 use crate::inbox::Shared;
 use crate::{DispatcherHandle, EventContext};
 

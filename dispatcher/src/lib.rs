@@ -7,6 +7,7 @@ mod builder;
 mod consumer;
 mod context;
 mod counters;
+mod directory;
 mod engine;
 mod flush;
 mod handle;

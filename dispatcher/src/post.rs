@@ -1,9 +1,9 @@
 //! Posting through the inbox.
 
-use std::any::{TypeId, type_name};
+use std::any::type_name;
 
-use creel_core::sync::{MutexGuard, lock_in_turn};
 use creel_core::sync::Ordering::Relaxed;
+use creel_core::sync::{MutexGuard, lock_in_turn};
 use creel_core::{Cause, Patience, Reason, Refused, Stage};
 
 use crate::batch::{Batch, Note};
@@ -34,7 +34,7 @@ impl Shared {
         if inbox.batch.len < inbox.unchecked_until {
             let route = match route {
                 Some(route) => Some(route).filter(|&r| inbox.routes[r as usize].handlers > 0),
-                None => inbox.directory.get(&TypeId::of::<E>()).copied(),
+                None => inbox.directory.route_of::<E>(),
             };
             if let Some(route) = route {
                 inbox.batch.push(route, event);
@@ -52,7 +52,7 @@ impl Shared {
         let count = events.len();
         let mut inbox = lock_in_turn(&self.inbox);
         if inbox.batch.len.saturating_add(count) <= inbox.unchecked_until
-            && let Some(&route) = inbox.directory.get(&TypeId::of::<E>())
+            && let Some(route) = inbox.directory.route_of::<E>()
             && count > 0
         {
             inbox.batch.push_all(route, &mut events);
@@ -108,8 +108,8 @@ impl Shared {
     /// The route of a type that the caller may post, room aside.
     pub(crate) fn route_for<E: 'static>(&self, inbox: &mut Inbox) -> Result<u32, Reason> {
         self.gate.judge_stage()?;
-        match inbox.directory.get(&TypeId::of::<E>()) {
-            Some(&route) => Ok(route),
+        match inbox.directory.route_of::<E>() {
+            Some(route) => Ok(route),
             None if self.gate.is_started() => Err(Reason::NoHandler),
             None => Ok(inbox.route_of::<E>()),
         }

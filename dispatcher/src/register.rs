@@ -10,7 +10,7 @@ use creel_core::sync::MutexGuard;
 
 use crate::batch::{CONTROL, Control};
 use crate::consumer::Routes;
-use crate::handler::Guarded;
+use crate::handler::{Guarded, Listener};
 use crate::inbox::{HandlerEntry, Inbox, Shared};
 use crate::route::{Owner, TypedRoute};
 use crate::{DispatcherHandle, EventContext, EventHandler, Local};
@@ -59,7 +59,7 @@ impl DispatcherHandle {
     /// As [`on`](Self::on), for an [`EventHandler`].
     #[track_caller]
     pub fn register<E: Send + 'static>(&self, handler: impl EventHandler<E>) -> Registration {
-        let handler = Guarded::<dyn EventHandler<E>>::new(Box::new(handler), self.logs_failures);
+        let handler = Guarded::<dyn Listener<E>>::new(Box::new(handler), self.logs_failures);
         let inbox = self.shared.inbox.lock();
         self.add(inbox, false, handler, |route, handler| route.listeners.listeners.push(handler))
     }
@@ -99,7 +99,7 @@ impl DispatcherHandle {
         inbox.last_handler += 1;
         let (id, route, event_type) =
             (inbox.last_handler, inbox.route_of::<E>(), TypeId::of::<E>());
-        handler.id = Some(id);
+        handler.guard.id = id;
         if self.shared.gate.stage() == Stage::Closed {
             drop(inbox);
         } else {
@@ -150,7 +150,7 @@ impl Registration {
         entry.handlers -= 1;
         entry.has_owner &= !owns;
         if entry.handlers == 0 {
-            Arc::make_mut(&mut inbox.directory).remove(&self.event_type);
+            Arc::make_mut(&mut inbox.directory).remove(self.event_type);
         }
         let Self { shared, id, .. } = self.clone();
         self.shared.edit(inbox, move |routes| {

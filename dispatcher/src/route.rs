@@ -29,29 +29,29 @@ pub(crate) trait Route: Any + Send {
     fn trim(&mut self);
 }
 
-pub(crate) struct TypedRoute<E> {
+/// One type's events in the current batch.
+pub(crate) struct Queue<E> {
     pub(crate) events: VecDeque<E>,
-    pub(crate) listeners: MultiListenerHandler<E>,
-    pub(crate) owner: Option<Guarded<Owner<E>>>,
-    pub(crate) counters: Arc<RouteCounters>,
+    counters: Arc<RouteCounters>,
 }
 
-impl<E: Send + 'static> TypedRoute<E> {
-    pub(crate) fn new(counters: Arc<RouteCounters>) -> Self {
-        let listeners = MultiListenerHandler::new();
-        Self { events: VecDeque::new(), listeners, owner: None, counters }
+impl<E> Queue<E> {
+    /// Lends the first event where it lies, and then drops it.
+    #[inline(always)]
+    pub(crate) fn lend(
+        &mut self,
+        cx: &mut EventContext,
+        deliver: impl FnOnce(&E, &mut EventContext),
+    ) {
+        if let Some(event) = self.events.front() {
+            deliver(event, cx);
+        }
+        let event = self.events.pop_front();
+        self.finish(event, cx);
     }
 
     #[inline(always)]
-    fn deliver(&mut self, event: E, cx: &mut EventContext) {
-        self.listeners.fan_out(&event, cx);
-        let mut event = Some(event);
-        match &mut self.owner {
-            Some(owner) => owner
-                .call::<E>(cx, |owner, cx| event.take().map_or(Ok(()), |event| owner(event, cx))),
-            None if self.listeners.listeners.is_empty() => self.miss(cx),
-            None => {}
-        }
+    fn finish(&mut self, event: Option<E>, cx: &mut EventContext) {
         if mem::needs_drop::<E>()
             && let Err(panic) = contain(|| drop(event))
         {
@@ -61,79 +61,132 @@ impl<E: Send + 'static> TypedRoute<E> {
         self.counters.finished.raise();
     }
 
-    /// Only a timer's event can outlast the last handler of its type.
-    #[cold]
-    fn miss(&self, cx: &EventContext) {
-        cx.set_running(u64::MAX);
-        self.counters.missed.raise();
-        log::warn!("`{}` has no handler left for `{}`", cx.service().path(), self.counters.name);
+    /// As [`Route::run`], with `deliver` for each event.
+    #[inline(always)]
+    pub(crate) fn run(
+        &mut self,
+        count: u32,
+        cx: &mut EventContext,
+        mut deliver: impl FnMut(&mut Self, &mut EventContext),
+    ) -> u32 {
+        let mut handled = 0;
+        loop {
+            deliver(self, cx);
+            cx.advance();
+            handled += 1;
+            if handled == count || cx.handle.shared.gate.needs_attention() {
+                return handled;
+            }
+        }
+    }
+}
+
+pub(crate) struct TypedRoute<E> {
+    pub(crate) queue: Queue<E>,
+    pub(crate) listeners: MultiListenerHandler<E>,
+    pub(crate) owner: Option<Guarded<Owner<E>>>,
+}
+
+/// Gives the queue's first event to all of its type's handlers.
+#[inline(always)]
+fn deliver<E: 'static>(
+    queue: &mut Queue<E>,
+    listeners: &mut MultiListenerHandler<E>,
+    owner: &mut Option<Guarded<Owner<E>>>,
+    cx: &mut EventContext,
+) {
+    let Some(Guarded { guard, handler }) = owner else {
+        if listeners.listeners.is_empty() {
+            miss(&queue.counters, cx);
+        }
+        return queue.lend(cx, |event, cx| listeners.fan_out(event, cx));
+    };
+    let mut event = queue.events.pop_front();
+    event.iter().for_each(|event| listeners.fan_out(event, cx));
+    guard.call::<E>(cx, |cx| event.take().map_or(Ok(()), |event| handler(event, cx)));
+    queue.finish(event, cx);
+}
+
+/// Only a timer's event can outlast the last handler of its type.
+#[cold]
+fn miss(counters: &RouteCounters, cx: &EventContext) {
+    cx.set_running(u64::MAX);
+    counters.missed.raise();
+    log::warn!("`{}` has no handler left for `{}`", cx.service().path(), counters.name);
+}
+
+impl<E: Send + 'static> TypedRoute<E> {
+    pub(crate) fn new(counters: Arc<RouteCounters>) -> Self {
+        let queue = Queue { events: VecDeque::new(), counters };
+        Self { queue, listeners: MultiListenerHandler::new(), owner: None }
     }
 
+    /// Delivers the first event, which is timed if it is known when it was `posted`.
     pub(crate) fn deliver_noted(
         &mut self,
-        event: E,
         posted: Option<Time>,
         cause: Cause,
         cx: &mut EventContext,
     ) {
         let gate = cx.handle.shared.gate.clone();
-        let span = gate.trace(&event, cause);
+        let span = self.queue.events.front().and_then(|event| gate.trace(event, cause));
         let times = posted.map(|posted| (posted, gate.now()));
-        self.deliver(event, cx);
+        deliver(&mut self.queue, &mut self.listeners, &mut self.owner, cx);
         if let Some((posted, began)) = times {
             let ended = gate.now();
-            let (waiting, handling) = &mut *self.counters.timings.lock();
+            let (waiting, handling) = &mut *self.queue.counters.timings.lock();
             waiting.record(began - posted);
             handling.record(ended - began);
         }
         drop(span);
     }
 
-    /// Lends the buffer as a vector. Neither conversion copies: it is empty, or a fresh vector.
+    #[inline(never)]
+    fn run_all(&mut self, count: u32, cx: &mut EventContext) -> u32 {
+        let Self { queue, listeners, owner } = self;
+        queue.run(count, cx, |queue, cx| deliver(queue, listeners, owner, cx))
+    }
+
+    /// Lends the emptied buffer as a vector. Neither conversion copies.
+    #[inline(always)]
     fn with_buffer(&mut self, change: impl FnOnce(&mut Vec<E>)) {
-        let mut buffer = Vec::from(mem::take(&mut self.events));
+        let mut buffer = Vec::from(mem::take(&mut self.queue.events));
         change(&mut buffer);
-        self.events = buffer.into();
+        self.queue.events = buffer.into();
     }
 }
 
 impl<E: Send + 'static> Route for TypedRoute<E> {
     fn load(&mut self, lane: &mut dyn Lane) -> bool {
         self.with_buffer(|buffer| mem::swap(buffer, typed(lane)));
-        self.events.len() * size_of::<E>() > KEEP_BYTES / 2
+        self.queue.events.len() * size_of::<E>() > KEEP_BYTES / 2
     }
 
     fn run(&mut self, count: u32, cx: &mut EventContext) -> u32 {
-        let mut handled = 0;
-        while let Some(event) = self.events.pop_front() {
-            self.deliver(event, cx);
-            cx.advance();
-            handled += 1;
-            if handled == count || cx.handle.shared.gate.needs_attention() {
-                break;
-            }
+        let Self { queue, listeners, owner } = self;
+        match (&mut listeners.listeners[..], &owner) {
+            ([Guarded { guard, handler }], None) => handler.run_alone(guard, queue, count, cx),
+            _ => self.run_all(count, cx),
         }
-        handled
     }
 
     fn run_noted(&mut self, posted: Option<Time>, cause: Cause, cx: &mut EventContext) {
-        if let Some(event) = self.events.pop_front() {
-            self.deliver_noted(event, posted, cause, cx);
-            cx.advance();
-        }
+        self.deliver_noted(posted, cause, cx);
+        cx.advance();
     }
 
     fn hand_over(&mut self, callbacks: &mut Callbacks) {
-        if let Some(event) = self.events.pop_front() {
+        if let Some(event) = self.queue.events.pop_front() {
             callbacks.give(event);
         }
     }
 
     fn remove(&mut self, id: Option<u64>) -> Vec<anyhow::Error> {
-        let is_meant = |other: Option<u64>| id.is_none() || id == other;
-        let listeners = self.listeners.listeners.extract_if(.., |listener| is_meant(listener.id));
+        let is_meant = |other: u64| id.is_none_or(|id| id == other);
+        let listeners =
+            self.listeners.listeners.extract_if(.., |listener| is_meant(listener.guard.id));
         let mut dropped: Vec<_> = listeners.map(|listener| contain(|| drop(listener))).collect();
-        dropped.push(contain(|| drop(self.owner.take_if(|owner| is_meant(owner.id)))));
+        dropped.push(contain(|| drop(self.owner.take_if(|owner| is_meant(owner.guard.id)))));
         dropped.into_iter().filter_map(Result::err).collect()
     }
 

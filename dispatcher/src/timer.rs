@@ -155,7 +155,8 @@ impl Consumer {
         let counters = &self.cx.counters[origin.route as usize];
         counters.direct.raise();
         let route = self.routes.typed(origin.route, counters);
-        route.deliver_noted(event, Some(due), origin.cause, &mut self.cx);
+        route.queue.events.push_front(event);
+        route.deliver_noted(Some(due), origin.cause, &mut self.cx);
     }
 }
 

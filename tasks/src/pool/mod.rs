@@ -10,7 +10,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard};
+use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn};
 use creel_core::{Gate, WaitError, contain};
 use creel_service::{Engine, Owned, ServiceContext};
 
@@ -75,7 +75,7 @@ impl<P: Plan> Pool<P> {
     /// [`announce`](Self::announce).
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, State<P>> {
-        self.state.lock()
+        lock_in_turn(&self.state)
     }
 
     /// The engine's place in the tree, once it has started.

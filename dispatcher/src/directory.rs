@@ -1,0 +1,80 @@
+//! From an event's type to its route.
+
+use std::any::TypeId;
+use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
+
+use crate::batch::{CONTROL, Control};
+
+pub(crate) type ByType<T> = HashMap<TypeId, T, BuildHasherDefault<TypeIdHasher>>;
+
+/// A `TypeId` is a hash already. Used as it is, hashing folds away at compile time.
+#[derive(Default)]
+pub(crate) struct TypeIdHasher(u64);
+
+impl Hasher for TypeIdHasher {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
+    }
+
+    #[inline]
+    fn write_u64(&mut self, hash: u64) {
+        self.0 ^= hash;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+const SLOTS: usize = 256;
+
+/// The routes of the types that have a handler.
+#[derive(Clone)]
+pub(crate) struct Directory {
+    /// Most types, each at an offset that is a constant in the code that posts it.
+    direct: [(TypeId, u32); SLOTS],
+    all: ByType<u32>,
+}
+
+/// No user can post this type.
+const VACANT: (TypeId, u32) = (TypeId::of::<Control>(), CONTROL);
+
+#[inline(always)]
+fn slot(event_type: TypeId) -> usize {
+    BuildHasherDefault::<TypeIdHasher>::new().hash_one(event_type) as usize % SLOTS
+}
+
+impl Default for Directory {
+    fn default() -> Self {
+        Self { direct: [VACANT; SLOTS], all: ByType::default() }
+    }
+}
+
+impl Directory {
+    #[inline(always)]
+    pub(crate) fn route_of<E: 'static>(&self) -> Option<u32> {
+        let event_type = TypeId::of::<E>();
+        match self.direct[slot(event_type)] {
+            (found, route) if found == event_type => Some(route),
+            _ => self.search(event_type),
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, event_type: TypeId) -> Option<u32> {
+        self.all.get(&event_type).copied()
+    }
+
+    pub(crate) fn insert(&mut self, event_type: TypeId, route: u32) {
+        self.direct[slot(event_type)] = (event_type, route);
+        self.all.insert(event_type, route);
+    }
+
+    pub(crate) fn remove(&mut self, event_type: TypeId) {
+        self.direct[slot(event_type)] = VACANT;
+        self.all.remove(&event_type);
+    }
+}
