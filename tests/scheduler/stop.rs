@@ -1,0 +1,182 @@
+//! What a stop finishes, and what it reports.
+
+use std::sync::Arc;
+
+use anyhow::bail;
+use creel::{
+    CompositeService, Deadlines, Job, JobError, JobId, JobState, Overrun, Reason, RetryPolicy,
+    SchedulerBuilder, SchedulerHandle, ServiceHandle, Unfinished, WaitError,
+};
+
+use crate::common::{Hold, Log, OnDrop, eventually, started};
+use crate::support::*;
+
+fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
+    let log = Log::new();
+    let unfinished = log.clone();
+    (builder.on_unfinished(move |id| unfinished.push(id)), log)
+}
+
+fn impatient(builder: SchedulerBuilder) -> (ServiceHandle, SchedulerHandle) {
+    let root = CompositeService::new("root").with_deadlines(Deadlines::default().stop(SECOND / 2));
+    let jobs = builder.handle();
+    (started(root.with(builder.build())), jobs)
+}
+
+#[test]
+fn a_stop_runs_queued_and_paused_jobs_and_their_follow_ups() {
+    let ((sim, jobs), log) = (simulated(serial()), Log::new());
+    jobs.pause_group("a").unwrap();
+    jobs.submit_job(noting(&log, "in a paused group").group("a")).unwrap();
+    jobs.submit_job(noting(&log, "paused").group("a")).unwrap().pause();
+    let follow_up = noting(&log, "follow-up").group("a");
+    let job = jobs.submit("a", |cx| {
+        cx.scheduler().pause_group("a")?;
+        cx.scheduler().submit_job(follow_up)?.pause();
+        Ok(cx.is_stopping())
+    });
+    sim.stop().unwrap();
+    assert_eq!(log.entries(), ["in a paused group", "paused", "follow-up"]);
+    assert!(job.unwrap().wait().unwrap());
+    assert_eq!(jobs.submit("a", nothing).unwrap_err().reason(), Reason::Stopped);
+}
+
+#[test]
+fn a_stop_gives_a_job_in_a_backoff_one_last_attempt_now() {
+    let (sim, jobs) = simulated(scheduler());
+    let job = Job::<()>::retrying(RetryPolicy::backoff(HOUR, HOUR), |_| bail!("down"));
+    let job = jobs.submit_job(job).unwrap();
+    sim.advance(SECOND);
+    sim.stop().unwrap();
+    assert_eq!((job.state(), job.info().attempts, sim.now()), (JobState::Failed, 2, SECOND));
+}
+
+#[test]
+fn a_stop_resumes_a_job_at_its_checkpoint() {
+    let ((tree, jobs), hold) = (real(scheduler()), Hold::new());
+    let inside = hold.clone();
+    let job = jobs
+        .submit("a", move |cx| {
+            inside.here();
+            Ok(cx.checkpoint()?)
+        })
+        .unwrap();
+    hold.reached();
+    job.pause();
+    hold.release();
+    tree.stop().unwrap();
+    job.wait().unwrap();
+}
+
+#[test]
+fn a_discarding_stop_interrupts_what_runs_and_reports_all_that_is_left() {
+    let (builder, unfinished) = reporting(serial().discard_on_stop());
+    let ((tree, jobs), outcomes) = (real(builder), Log::<String>::new());
+    let ids = [0; 3].map(|_| {
+        let (job, outcomes) = (jobs.submit("a", |cx| Ok(cx.sleep(HOUR)?)), outcomes.clone());
+        job.unwrap().on_complete(move |result| {
+            outcomes.push(format!("{result:?}"));
+            Ok(())
+        })
+    });
+    eventually(|| (ids[0].state() == JobState::Running).then_some(()));
+    let error = tree.stop().unwrap_err();
+    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 3);
+    assert_eq!(unfinished.entries(), ids.map(|job| job.id().clone()));
+    assert_eq!(outcomes.entries(), ["Err(Stopped)"; 3]);
+    assert_eq!((totals(&jobs).reported, jobs.wait_idle()), (3, Err(WaitError::Stopped)));
+}
+
+#[test]
+fn a_stop_that_overruns_names_the_stuck_job_and_settles_it_once() {
+    let (builder, unfinished) = reporting(serial());
+    let (tree, jobs) = impatient(builder);
+    let (stuck, hold) = running(&jobs, "a");
+    let queued = jobs.submit("a", nothing).unwrap();
+    assert!(jobs.status().running[0].what.contains("job `a_1`"));
+    let error = tree.stop().unwrap_err();
+    assert!(error.failure().unwrap().find::<Overrun>().unwrap().blockers[0].contains("job `a_1`"));
+    hold.release();
+    eventually(|| jobs.status().running.is_empty().then_some(()));
+    assert_eq!(unfinished.entries(), [stuck.id().clone(), queued.id().clone()]);
+    assert!(matches!(
+        [stuck.wait(), queued.wait()],
+        [Err(JobError::Stopped), Err(JobError::Stopped)]
+    ));
+    assert_eq!(totals(&jobs).reported, 2);
+}
+
+#[test]
+fn a_stop_that_overruns_wakes_a_sleeping_job_before_it_gives_the_job_up() {
+    let (tree, jobs) = impatient(scheduler());
+    let log = Log::<String>::new();
+    let woken = log.clone();
+    let job = jobs.submit("a", move |cx| {
+        let slept = cx.sleep(HOUR);
+        woken.push(format!("{slept:?} {:?}", cx.scheduler().job(cx.id()).unwrap().state));
+        Ok(slept?)
+    });
+    tree.stop().unwrap_err();
+    log.wait_for("Err(Stopped) Running");
+    assert!(matches!(job.unwrap().wait(), Err(JobError::Stopped)));
+}
+
+#[test]
+fn a_completion_that_comes_after_the_stop_changes_nothing() {
+    let (builder, unfinished) = reporting(scheduler());
+    let ((sim, jobs), outside) = (simulated(builder), Outside::new());
+    let job = jobs.submit_job(outside.job("a")).unwrap();
+    sim.stop().unwrap_err();
+    outside.next().complete(Ok(7));
+    assert!(matches!(job.wait(), Err(JobError::Stopped)));
+    assert_eq!((unfinished.entries().len(), totals(&jobs).reported), (1, 1));
+}
+
+#[test]
+fn a_scheduler_that_never_starts_reports_its_jobs_and_drops_everything() {
+    for in_tree in [false, true] {
+        let (builder, unfinished) = reporting(scheduler());
+        let (jobs, alive, log) = (builder.handle(), Arc::new(()), Log::<String>::new());
+        // Each closure holds the handle, which closes a cycle.
+        let [a, b, c, d, e] = [0; 5].map(|_| (jobs.clone(), alive.clone()));
+        let builder = builder
+            .group_limits(move |_| {
+                drop(a.clone());
+                Default::default()
+            })
+            .group_by(move |_| {
+                drop(b.clone());
+                String::new()
+            })
+            .on_job(move |_, _| drop(c.clone()));
+        let (ran, outcomes) = (log.clone(), log.clone());
+        let job = jobs
+            .submit("a", move |_| {
+                ran.push("ran");
+                Ok(d)
+            })
+            .unwrap();
+        let job = job.on_complete(move |result| {
+            outcomes.push(result.unwrap_err().to_string());
+            drop(e);
+            Ok(())
+        });
+        match in_tree {
+            true => drop(ServiceHandle::new(builder.build()).stop().unwrap_err()),
+            false => drop(builder),
+        }
+        assert_eq!(log.entries(), [JobError::Stopped.to_string()]);
+        assert_eq!(unfinished.entries(), [job.id().clone()]);
+        assert_eq!((Arc::strong_count(&alive), totals(&jobs).reported), (1, 1));
+    }
+}
+
+#[test]
+fn a_destructor_that_submits_as_a_stop_reports_is_refused() {
+    let (builder, log) = (scheduler(), Log::<Reason>::new());
+    let (jobs, refusals) = (builder.handle(), log.clone());
+    let last = OnDrop(move || refusals.push(jobs.submit("a", nothing).unwrap_err().reason()));
+    builder.handle().submit("a", |_| Ok(last)).unwrap();
+    drop(builder);
+    assert_eq!(log.entries(), [Reason::Stopped]);
+}
