@@ -45,3 +45,7 @@ mod observing_page {}
 #[cfg(all(doctest, feature = "testkit"))]
 #[doc = include_str!("../docs/tasks.md")]
 mod tasks_page {}
+
+#[cfg(all(doctest, feature = "testkit"))]
+#[doc = include_str!("../docs/scheduler.md")]
+mod scheduler_page {}
