@@ -1,11 +1,16 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use crate::Time;
 
 /// Values ordered by deadline. Ties come out in the order they went in, and removal frees memory.
 #[derive(Debug)]
 pub struct DeadlineQueue<T> {
-    entries: BTreeMap<DeadlineKey, T>,
+    /// Entries that came in order, as they do when delays are alike. A removed one leaves a gap;
+    /// neither end is one, and at most half are.
+    in_order: VecDeque<(DeadlineKey, Option<T>)>,
+    gaps: usize,
+    /// All the others.
+    sorted: BTreeMap<DeadlineKey, T>,
     inserted: u64,
 }
 
@@ -22,7 +27,7 @@ impl DeadlineKey {
 
 impl<T> Default for DeadlineQueue<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), inserted: 0 }
+        Self { in_order: VecDeque::new(), gaps: 0, sorted: BTreeMap::new(), inserted: 0 }
     }
 }
 
@@ -41,48 +46,90 @@ impl<T> DeadlineQueue<T> {
     }
 
     /// Adds a value at a place from [`reserve`](Self::reserve).
+    #[inline]
     pub fn insert_reserved(&mut self, key: DeadlineKey, value: T) {
-        self.entries.insert(key, value);
+        if self.in_order.back().is_none_or(|(last, _)| *last < key) {
+            self.in_order.push_back((key, Some(value)));
+        } else {
+            self.sorted.insert(key, value);
+        }
     }
 
     /// Removes an entry, if it is still there.
+    #[inline]
     pub fn remove(&mut self, key: DeadlineKey) -> Option<T> {
-        self.entries.remove(&key)
+        let place = self.in_order.binary_search_by_key(&key, |(key, _)| *key).ok();
+        place.and_then(|place| self.remove_at(place)).or_else(|| self.sorted.remove(&key))
+    }
+
+    #[inline]
+    fn remove_at(&mut self, place: usize) -> Option<T> {
+        let value = self.in_order[place].1.take()?;
+        self.gaps += 1;
+        let is_gap = |(_, value): &mut (_, Option<T>)| value.is_none();
+        while self
+            .in_order
+            .pop_front_if(is_gap)
+            .or_else(|| self.in_order.pop_back_if(is_gap))
+            .is_some()
+        {
+            self.gaps -= 1;
+        }
+        if self.gaps > self.in_order.len() / 2 {
+            self.in_order.retain(|(_, value)| value.is_some());
+            self.gaps = 0;
+        }
+        if self.in_order.capacity() > 4 * self.in_order.len() + 1024 {
+            self.in_order.shrink_to(2 * self.in_order.len());
+        }
+        Some(value)
+    }
+
+    #[inline]
+    fn first(&self) -> Option<DeadlineKey> {
+        let in_order = self.in_order.front().map(|(key, _)| *key);
+        let sorted = self.sorted.first_key_value().map(|(key, _)| *key);
+        in_order.zip(sorted).map(|(a, b)| a.min(b)).or(in_order).or(sorted)
     }
 
     /// The earliest deadline, or [`Time::NEVER`].
+    #[inline]
     pub fn next_time(&self) -> Time {
-        self.entries.first_key_value().map_or(Time::NEVER, |(key, _)| key.0)
+        self.first().map_or(Time::NEVER, DeadlineKey::time)
     }
 
     /// Removes the earliest entry if it is due at `now`. Everything is due at [`Time::NEVER`].
+    #[inline]
     pub fn pop_due(&mut self, now: Time) -> Option<(DeadlineKey, T)> {
-        let first = self.entries.first_entry()?;
-        (first.key().0 <= now).then(|| first.remove_entry())
+        let key = self.first().filter(|key| key.0 <= now)?;
+        match self.in_order.front() {
+            Some((first, _)) if *first == key => Some((key, self.remove_at(0)?)),
+            _ => self.sorted.pop_first(),
+        }
     }
 
-    /// The values, the earliest first.
+    /// The values, in no particular order.
     pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.entries.values()
+        self.in_order.iter().filter_map(|(_, value)| value.as_ref()).chain(self.sorted.values())
     }
 
     /// Removes the entry that has `skip` others before it.
+    #[inline]
     pub fn remove_nth(&mut self, skip: usize) -> Option<(DeadlineKey, T)> {
-        if skip == 0 {
-            return self.entries.pop_first();
-        }
-        let key = *self.entries.keys().nth(skip)?;
-        self.entries.remove_entry(&key)
+        let passed: Vec<_> = std::iter::from_fn(|| self.pop_due(Time::NEVER)).take(skip).collect();
+        let entry = self.pop_due(Time::NEVER);
+        passed.into_iter().for_each(|(key, value)| self.insert_reserved(key, value));
+        entry
     }
 
     /// The number of entries.
     pub fn len(&self) -> usize {
-        self.entries.len()
+        self.in_order.len() - self.gaps + self.sorted.len()
     }
 
     /// Whether there are no entries.
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.len() == 0
     }
 }
 
@@ -91,6 +138,36 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+
+    #[test]
+    fn it_behaves_as_a_sorted_map_whatever_the_order_of_deadlines() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut queue, mut model) = (DeadlineQueue::default(), BTreeMap::new());
+        let mut keys = Vec::new();
+        for step in 0..20_000u64 {
+            let time = Time(step + if random.bool() { 50 } else { random.u64(..50) });
+            match random.u8(..6) {
+                0..3 => {
+                    keys.push(queue.insert(time, step));
+                    model.insert(keys[keys.len() - 1], step);
+                }
+                3 if !keys.is_empty() => {
+                    let key = keys[keys.len() - 1 - random.usize(..keys.len().min(99))];
+                    assert_eq!(queue.remove(key), model.remove(&key));
+                }
+                _ => {
+                    let skip = random.usize(..3);
+                    let nth = model.keys().nth(skip).copied();
+                    assert_eq!(
+                        queue.remove_nth(skip),
+                        nth.and_then(|key| model.remove_entry(&key))
+                    );
+                }
+            }
+            let first = model.keys().next().map_or(Time::NEVER, |key| key.time());
+            assert_eq!((queue.len(), queue.next_time()), (model.len(), first));
+        }
+    }
 
     #[test]
     fn ties_keep_their_order_and_nothing_is_early() {

@@ -156,7 +156,8 @@ impl SchedulerBuilder {
         self
     }
 
-    /// How many finished jobs can still be looked up by id. The default is 1,000.
+    /// How many finished jobs can still be looked up by id, which searches through them. The
+    /// default is 1,000.
     pub fn history(self, jobs: usize) -> Self {
         self.0.lock().plan.keep_history = jobs;
         self

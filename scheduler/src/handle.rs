@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use creel_core::sync::pause_for;
 use creel_core::{InvalidSetting, Limits, Patience, Reason, Refused, Stage};
 use creel_tasks::pool::{KeyHash, Pool, State};
 use creel_tasks::pool_queries;
@@ -13,6 +14,9 @@ use crate::notice::MAX_NOTICES;
 use crate::record::Record;
 use crate::state::Cancel;
 use crate::{GroupInfo, GroupLimits, Job, JobContext, JobControl, JobHandle, JobId, JobInfo, Mode};
+
+/// A submitter that is this many jobs ahead of the workers gives way to them, once in this many.
+const STRIDE: u64 = 512;
 
 type Submitted<T> = Result<JobHandle<T>, Refused<Job<T>>>;
 
@@ -130,7 +134,12 @@ impl SchedulerHandle {
             let id = JobId { group, number: plan.stats.accepted + 1 };
             let record: Arc<Record> = Record::new(id, self.0.clone(), job.work);
             plan.accept(record.clone(), slot, job.priority, job.terms, clock);
+            let is_ahead =
+                record.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
             self.0.announce(state);
+            if is_ahead {
+                self.keep_pace();
+            }
             Ok(JobHandle::new(record))
         });
         admitted.inspect_err(|_| {
@@ -139,17 +148,37 @@ impl SchedulerHandle {
         })
     }
 
+    /// Lets workers that get through jobs as fast as the lock allows catch up. A backlog of such jobs
+    /// gains nothing, and once it outgrows the caches each costs several times as much.
+    #[cold]
+    fn keep_pace(&self) {
+        let gate = &self.0.gate;
+        let is_real = gate.runtime().is_some_and(|runtime| runtime.simulator().is_none());
+        let mut finished = None;
+        for _ in 0..if is_real && gate.is_started() { 16 } else { 0 } {
+            let (now, backlog) = {
+                let plan = &self.0.lock().plan;
+                (plan.stats.finished, plan.jobs.len())
+            };
+            if backlog == 0 || finished.replace(now).is_some_and(|before| now - before < 8) {
+                break;
+            }
+            pause_for(Duration::from_micros(32));
+        }
+    }
+
     /// A job that is under way or in the history. Looking creates nothing.
     pub fn job(&self, id: &JobId) -> Option<JobInfo> {
         let plan = &self.0.lock().plan;
-        let live = plan.jobs.get(&id.number).map(|entry| entry.record.info());
-        live.or_else(|| plan.history.get(&id.number).cloned()).filter(|info| info.id == *id)
+        let live = plan.jobs.get(id.number).map(|entry| entry.record.info());
+        let past = || plan.history.iter().rfind(|info| info.id.number == id.number).cloned();
+        live.or_else(past).filter(|info| info.id == *id)
     }
 
     /// The control of a job that is under way.
     pub fn control(&self, id: &JobId) -> Option<JobControl> {
         let plan = &self.0.lock().plan;
-        let entry = plan.jobs.get(&id.number).filter(|entry| entry.record.id == *id)?;
+        let entry = plan.jobs.get(id.number).filter(|entry| entry.record.id == *id)?;
         Some(JobControl(entry.record.clone()))
     }
 

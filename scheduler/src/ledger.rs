@@ -10,12 +10,12 @@ use creel_core::sync::thread::ThreadId;
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, Limits, Stats, Time};
 use creel_state::Machine;
 use creel_tasks::pool::Clock;
-use foldhash::HashMap;
 
 use crate::builder::Grouping;
 use crate::group::{Groups, Rank};
 use crate::job::Terms;
 use crate::notice::Notice;
+use crate::numbered::Numbered;
 use crate::record::{Record, Verdict};
 use crate::state::{Cancel, Expire, Fail, Queue, Retry, Start, Step, Succeed, TABLE};
 use crate::{Cancellation, JobInfo, JobState};
@@ -44,7 +44,7 @@ pub(crate) struct Entry {
 }
 
 pub(crate) struct Ledger {
-    pub(crate) jobs: HashMap<u64, Entry>,
+    pub(crate) jobs: Numbered<Entry>,
     pub(crate) groups: Groups,
     pub(crate) timers: DeadlineQueue<u64>,
     pub(crate) notices: VecDeque<Notice>,
@@ -56,8 +56,8 @@ pub(crate) struct Ledger {
     pub(crate) reported: bool,
     /// `accepted` is also the last job's number.
     pub(crate) stats: Stats,
-    pub(crate) history: HashMap<u64, JobInfo>,
-    history_order: VecDeque<u64>,
+    /// In the order in which they ended.
+    pub(crate) history: VecDeque<JobInfo>,
     pub(crate) keep_history: usize,
     pub(crate) limits: Limits,
     pub(crate) hears_jobs: bool,
@@ -73,7 +73,7 @@ impl Entry {
 impl Ledger {
     pub(crate) fn new() -> Self {
         Self {
-            jobs: HashMap::default(),
+            jobs: Numbered::new(),
             groups: Groups::new(),
             timers: DeadlineQueue::default(),
             notices: VecDeque::new(),
@@ -82,8 +82,7 @@ impl Ledger {
             draining: false,
             reported: false,
             stats: Stats::default(),
-            history: HashMap::default(),
-            history_order: VecDeque::new(),
+            history: VecDeque::new(),
             keep_history: 1000,
             limits: Limits { capacity: 1 << 20, headroom: 1 << 22 },
             hears_jobs: false,
@@ -134,7 +133,7 @@ impl Ledger {
             last_attempt: false,
         };
         self.groups.table[group].queue.insert(entry.rank());
-        self.jobs.insert(number, entry);
+        self.jobs.push(entry);
         self.count(group, |stats| {
             (stats.accepted, stats.pending) = (stats.accepted + 1, stats.pending + 1)
         });
@@ -153,12 +152,12 @@ impl Ledger {
     }
 
     fn entry(&mut self, number: u64) -> &mut Entry {
-        self.jobs.get_mut(&number).expect("queues, timers and holds name jobs that are under way")
+        self.jobs.get_mut(number).expect("queues, timers and holds name jobs that are under way")
     }
 
     /// Follows an arc of the table of states, if there is one, and books it.
     fn step(&mut self, number: u64, step: Step) -> bool {
-        let entry = self.jobs.get_mut(&number).expect("only jobs that are under way take steps");
+        let entry = self.jobs.get_mut(number).expect("only jobs that are under way take steps");
         let from = entry.machine.state();
         if entry.machine.fire(step, &mut ()).is_err() {
             return false;
@@ -190,10 +189,9 @@ impl Ledger {
     }
 
     fn remember(&mut self, info: JobInfo) {
-        self.history_order.push_back(info.id.number);
-        self.history.insert(info.id.number, info);
-        if self.history_order.len() > self.keep_history {
-            self.history_order.pop_front().map(|oldest| self.history.remove(&oldest));
+        self.history.push_back(info);
+        if self.history.len() > self.keep_history {
+            self.history.pop_front();
         }
     }
 
@@ -270,7 +268,7 @@ impl Ledger {
     }
 
     fn remove(&mut self, number: u64) -> Option<Arc<Record>> {
-        let entry = self.jobs.remove(&number)?;
+        let entry = self.jobs.remove(number)?;
         let group = &mut self.groups.table[entry.group];
         if !group.others.remove(&number) {
             group.queue.remove(&entry.rank());
@@ -281,7 +279,7 @@ impl Ledger {
 
     /// Cancels a job, or times it out.
     pub(crate) fn interrupt(&mut self, number: u64, step: Step) -> Cancellation {
-        if !self.jobs.contains_key(&number) || !self.step(number, step) {
+        if self.jobs.get(number).is_none() || !self.step(number, step) {
             return Cancellation::TooLate;
         }
         let entry = self.entry(number);
@@ -312,7 +310,7 @@ impl Ledger {
     }
 
     pub(crate) fn pause_job(&mut self, number: u64, paused: bool) {
-        let Some(entry) = self.jobs.get(&number) else { return };
+        let Some(entry) = self.jobs.get(number) else { return };
         entry.record.paused.store(paused && !self.draining, SeqCst);
         entry.record.changed.notify();
         if entry.machine.state() == JobState::Scheduled {
@@ -322,7 +320,7 @@ impl Ledger {
 
     /// Puts a scheduled job in its group's queue or, if it is paused, aside.
     fn file(&mut self, number: u64) {
-        let entry = &self.jobs[&number];
+        let entry = &self.jobs[number];
         let group = &mut self.groups.table[entry.group];
         if entry.record.paused.load(Relaxed) {
             group.queue.remove(&entry.rank());
@@ -336,8 +334,6 @@ impl Ledger {
 
     /// The numbers of all jobs, in the order of their acceptance.
     pub(crate) fn numbers(&self) -> Vec<u64> {
-        let mut numbers: Vec<_> = self.jobs.keys().copied().collect();
-        numbers.sort_unstable();
-        numbers
+        self.jobs.values().map(|entry| entry.record.id.number).collect()
     }
 }

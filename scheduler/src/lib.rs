@@ -11,6 +11,7 @@ mod id;
 mod job;
 mod ledger;
 mod notice;
+mod numbered;
 mod record;
 mod state;
 mod turn;

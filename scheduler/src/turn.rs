@@ -107,7 +107,7 @@ impl Plan for Ledger {
     }
 
     fn give_back(&mut self) {
-        self.jobs.shrink_to(self.jobs.len().max(256) * 2);
+        self.jobs.shrink();
         self.notices.shrink_to(256);
     }
 
@@ -126,12 +126,11 @@ impl Plan for Ledger {
         let is_held = |record: &Record| {
             record.paused.load(SeqCst) || !matches!(record.state(), JobState::Scheduled)
         };
-        let mut held: Vec<_> =
-            self.jobs.iter().filter(|(_, e)| is_held(&e.record)).map(|(&n, _)| n).collect();
-        held.sort_unstable();
+        let records = self.jobs.values().map(|entry| &*entry.record);
+        let held: Vec<_> = records.filter(|r| is_held(r)).map(|record| record.id.number).collect();
         for number in held {
             self.pause_job(number, false);
-            if self.jobs[&number].record.state() == JobState::WaitForRetry {
+            if self.jobs[number].record.state() == JobState::WaitForRetry {
                 self.requeue(number, clock);
             }
         }
@@ -142,12 +141,12 @@ impl Plan for Ledger {
     }
 
     fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {
-        decide(self.stats.accepted, !self.jobs.is_empty() || !self.notices.is_empty())
+        decide(self.stats.accepted, self.jobs.len() > 0 || !self.notices.is_empty())
     }
 
     fn take_leftovers(&mut self) -> Self::Leftovers {
         for number in self.numbers() {
-            let record = &self.jobs[&number].record;
+            let record = &self.jobs[number].record;
             record.abandoned.fetch_or(!record.state().is_final(), SeqCst);
             self.interrupt(number, Cancel.into());
         }
@@ -165,7 +164,7 @@ impl Plan for Ledger {
         let now = clock.now();
         for (_, name, group) in self.groups.table.iter() {
             let mut stats = group.stats.clone();
-            stats.oldest = group.queue.first().map(|(_, number)| now - self.jobs[number].since);
+            stats.oldest = group.queue.first().map(|&(_, number)| now - self.jobs[number].since);
             status.totals.oldest = status.totals.oldest.max(stats.oldest);
             status.groups.insert(name.to_string(), stats);
         }
@@ -173,7 +172,7 @@ impl Plan for Ledger {
     }
 
     fn describe(&self, work: u64) -> String {
-        let job = self.jobs.get(&work).map(|entry| format!("job `{}`", entry.record.id));
+        let job = self.jobs.get(work).map(|entry| format!("job `{}`", entry.record.id));
         job.unwrap_or_else(|| "a listener or a callback".to_owned())
     }
 }

@@ -52,6 +52,8 @@ pub(crate) struct Agenda {
     /// An operation is added at the back, and unfolds at the front.
     pub(crate) steps: VecDeque<(Arc<Node>, Step)>,
     pub(crate) running: Option<Running>,
+    /// When the last step's hook returned, which spares the next step reading the clock.
+    pub(crate) returned: Option<Time>,
     /// Operations are numbered from 1, and end in order.
     pub(crate) issued: u64,
     pub(crate) done: u64,

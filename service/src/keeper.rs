@@ -60,7 +60,7 @@ impl Tree {
         let failure = Failure::new(node.path(), late.phase, overrun.into());
         agenda.fail(node, &failure);
         match late.phase {
-            Phase::Stop => node.clone().end(&mut agenda, now),
+            Phase::Stop => node.end(&mut agenda, now),
             Phase::Listener => {}
             _ => agenda.set_state(node, ServiceState::Stopped, now),
         }

@@ -42,7 +42,8 @@ impl Tree {
             return if agenda.finished { Progress::Over } else { Progress::NoneUntil(Time::NEVER) };
         };
         (cx, step) = (ServiceContext(next.0), next.1);
-        let turn = Turn { tree: self, cx: &cx, node: &cx.0, now: self.runtime.now(), runner };
+        let now = agenda.returned.take().unwrap_or_else(|| self.runtime.now());
+        let turn = Turn { tree: self, cx: &cx, node: &cx.0, now, runner };
         let in_charge = match &step {
             Step::CatchUp => turn.catch_up(agenda),
             Step::Init => turn.init(agenda),
@@ -101,7 +102,7 @@ impl<'a> Turn<'a> {
         }
         let mut agenda = self.tree.agenda.lock();
         (agenda.runner == self.runner).then(|| {
-            agenda.running = None;
+            (agenda.running, agenda.returned) = (None, Some(self.tree.runtime.now()));
             agenda
         })
     }
@@ -199,7 +200,8 @@ impl<'a> Turn<'a> {
             (life.children(), failure.is_some())
         };
         if children.is_empty() && !failed {
-            agenda.set_state(self.node, state, self.tree.runtime.now());
+            let now = agenda.returned.unwrap_or(self.now);
+            agenda.set_state(self.node, state, now);
             return Some(());
         }
         agenda.next(self.node, Step::Reach(state));

@@ -133,7 +133,8 @@ impl<'a> Turn<'a> {
             }
             Ok(())
         })?;
-        self.node.clone().end(&mut agenda, self.tree.runtime.now());
+        let now = agenda.returned.unwrap_or(self.now);
+        self.node.end(&mut agenda, now);
         Some(())
     }
 
@@ -173,16 +174,16 @@ impl<'a> Turn<'a> {
 
 impl Node {
     /// The node's stop has ended, or overrun.
-    pub(crate) fn end(self: Arc<Self>, agenda: &mut Locked<'_>, now: creel_core::Time) {
+    pub(crate) fn end(self: &Arc<Self>, agenda: &mut Locked<'_>, now: creel_core::Time) {
         let has_listeners = {
             let mut life = self.life.lock();
             life.retired = true;
             life.extras.as_ref().is_some_and(|x| !x.listeners.is_empty())
         };
         if has_listeners {
-            agenda.next(&self, Step::DropListeners);
+            agenda.next(self, Step::DropListeners);
         }
-        agenda.set_state(&self, ServiceState::Stopped, now);
+        agenda.set_state(self, ServiceState::Stopped, now);
     }
 }
 
