@@ -4,11 +4,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use creel::{
-    AsyncDispatcher, CompositeService, GroupLimits, InvalidSetting, Job, Reason, SchedulerBuilder,
-    ServiceHandle, WaitError,
+    AsyncDispatcher, CompositeService, GroupLimits, InvalidSetting, Job, JobState, Reason,
+    RetryPolicy, SchedulerBuilder, ServiceHandle, WaitError,
 };
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
+use crate::common::{Hold, Log, PATIENCE, background, eventually, started};
 use crate::support::*;
 
 /// Each group runs one job and queues one.
@@ -53,6 +53,27 @@ fn a_blocked_submitter_gets_in_however_the_room_is_made() {
         hold.release();
         tree.stop().unwrap();
     }
+}
+
+#[test]
+fn a_blocked_submitter_gets_in_when_a_long_retry_starts() {
+    let ((tree, jobs), hold) = (real(tight()), Hold::new());
+    let (inside, attempts) = (hold.clone(), Log::<u32>::new());
+    let begun = attempts.clone();
+    let retried = Job::retrying(RetryPolicy::backoff(SECOND / 10, SECOND), move |cx| {
+        begun.push(cx.attempt());
+        anyhow::ensure!(cx.attempt() == 2);
+        inside.here();
+        Ok(())
+    });
+    let retried = jobs.submit_job(retried.group("a")).unwrap();
+    eventually(|| {
+        (retried.state() == JobState::WaitForRetry || attempts.entries().len() > 1).then_some(())
+    });
+    jobs.submit_job_timeout(in_a(), 2 * PATIENCE).unwrap();
+    hold.release();
+    outcome(retried).unwrap();
+    tree.stop().unwrap();
 }
 
 #[test]

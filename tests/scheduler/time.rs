@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use creel::testkit::Simulation;
 use creel::{Cancellation, Job, JobError, JobState, RetryPolicy, WaitError};
 
-use crate::common::{Hold, Log};
+use crate::common::Log;
 use crate::support::*;
 
 const TICK: Duration = Duration::from_nanos(1);
@@ -113,13 +113,15 @@ fn a_run_timeout_counts_from_the_start_and_the_slot_is_held_past_it() {
 
 #[test]
 fn timeouts_fire_while_every_worker_is_busy() {
-    let ((tree, jobs), hold) = (real(scheduler().workers(1)), Hold::new());
-    let stuck = jobs.submit_job(holding(&hold).run_timeout(SECOND / 100)).unwrap();
-    let queued = jobs.submit_job(Job::new(nothing).queue_timeout(SECOND / 50)).unwrap();
+    let ((tree, jobs), outside) = (real(scheduler().workers(1)), Outside::new());
+    let stuck = jobs.submit_job(outside.job("a").run_timeout(SECOND / 50)).unwrap();
+    let (_, hold) = running(&jobs, "a");
+    let queued = jobs.submit_job(outside.job("a").queue_timeout(SECOND / 50)).unwrap();
     for job in [stuck, queued] {
         assert!(matches!(outcome(job), Err(JobError::TimedOut)));
     }
     hold.release();
+    drop(outside);
     tree.stop().unwrap();
 }
 
