@@ -60,8 +60,8 @@ type OnFinish<I, S, D> = dyn FnMut(I, S, D, &mut EventContext) -> Result<()> + S
 /// A handler that routes each [`To`] event to the machine with its id, runs the timeouts of the
 /// machines' states, and forgets a machine once it is in a final state.
 ///
-/// The table's hooks get the [`EventContext`]. A hook's error fails the handler; a [late](Late)
-/// event does not.
+/// The table's hooks get the [`EventContext`]. A hook's error or a
+/// [forbidden](creel_state::TableBuilder::forbid) event fails the handler; a [late](Late) event does not.
 pub struct Router<I, S, E, D> {
     table: Table<S, E, D, EventContext>,
     entities: HashMap<I, Entity<S, E, D>>,

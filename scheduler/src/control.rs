@@ -36,6 +36,24 @@ pub enum JobError {
     Wait(#[from] WaitError),
 }
 
+impl JobError {
+    /// The job's own error, with its chain of causes, if it [failed](Self::Failed). Otherwise this error.
+    ///
+    /// ```
+    /// # use creel_scheduler::JobError;
+    /// let failed = JobError::Failed(anyhow::Error::new(std::fmt::Error).context("no report"));
+    /// let cause = failed.into_cause();
+    /// assert!(cause.to_string() == "no report" && cause.is::<std::fmt::Error>());
+    /// assert!(matches!(JobError::TimedOut.into_cause().downcast(), Ok(JobError::TimedOut)));
+    /// ```
+    pub fn into_cause(self) -> anyhow::Error {
+        match self {
+            Self::Failed(cause) => cause,
+            other => other.into(),
+        }
+    }
+}
+
 /// What a cancel has achieved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cancellation {

@@ -91,6 +91,16 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         )
     }
 
+    /// Declares that these kinds cannot reach these states. If one does, that is a bug, and the error is
+    /// [`Forbidden`](crate::TransitionError::Forbidden).
+    ///
+    /// It completes a table, so that nothing is [`undeclared`](Table::undeclared), without hiding the bug as
+    /// [`ignore`](Self::ignore) would. Diagrams leave it out.
+    pub fn forbid<K: Kinds<E>>(self, states: impl States<S>) -> Self {
+        // The step always fails, so the outcome is never seen.
+        self.declare::<K>(states, &[], Outcome::Ignored, step::forbidden())
+    }
+
     /// Runs `hook` whenever an arc enters one of `states`, after the entry hooks added before it.
     ///
     /// Creating a machine in a state does not enter it.

@@ -11,6 +11,14 @@ pub enum TransitionError {
         /// The name of the event's kind.
         kind: &'static str,
     },
+    /// The table [forbids](crate::TableBuilder::forbid) this kind in this state. No hook ran.
+    #[error("{kind} must not happen in state {state}")]
+    Forbidden {
+        /// The name of the machine's state.
+        state: &'static str,
+        /// The name of the event's kind.
+        kind: &'static str,
+    },
     /// The hook of a [`choose`](crate::TableBuilder::choose) picked a state that is not among its targets.
     #[error("the hook for {kind} in state {state} chose {target}, which is not one of its targets")]
     UndeclaredTarget {

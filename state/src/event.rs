@@ -19,7 +19,8 @@ pub trait Event: 'static {
 /// A type that stands for some kinds of the event `E`, as `Kill` does in `.arc::<Kill>(..)`.
 ///
 /// Each type listed in [`events!`](crate::events) stands for its own kind, and its hooks get that type. A tuple of up
-/// to twelve, which may nest, stands for all its members' kinds, and its hooks get the whole `E`.
+/// to twelve, which may nest, stands for all its members' kinds, and its hooks get the whole `E`. The enum itself
+/// stands for all its kinds, as in `.ignore::<TaskEvent>([Done, Killed])`.
 ///
 /// By hand, for an enum you already have:
 ///
@@ -129,6 +130,19 @@ macro_rules! events {
                     match self {
                         $(Self::$kind(_) => __CreelKind::$kind as usize,)+
                     }
+                }
+            }
+
+            impl $crate::Kinds<$name> for $name {
+                type Payload = Self;
+
+                fn kinds() -> ::std::vec::Vec<usize> {
+                    ::std::vec![$(__CreelKind::$kind as usize),+]
+                }
+
+                #[inline]
+                fn payload(event: &$name) -> ::core::option::Option<&Self> {
+                    ::core::option::Option::Some(event)
                 }
             }
 

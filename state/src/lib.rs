@@ -30,7 +30,7 @@
 //!         Ok(if finish.ok { Done } else { New })
 //!     })
 //!     .arc::<Kill>([New, Running], Killed)
-//!     .ignore::<(Schedule, Finish, Kill)>([Done, Killed])
+//!     .ignore::<TaskEvent>([Done, Killed])
 //!     .finals([Done, Killed])
 //!     .build()?;
 //! assert_eq!(table.undeclared(), [(New, "Finish"), (Running, "Schedule")]);

@@ -46,6 +46,16 @@ pub(crate) fn from_hook<S: State, E: Event, D: 'static, C: ?Sized + 'static, K: 
     })
 }
 
+/// For steps that must never be taken.
+pub(crate) fn forbidden<S: State, E: Event, D, C: ?Sized>() -> Recipe<S, E, D, C> {
+    Arc::new(|_| {
+        Box::new(|state, _, event, _| {
+            let (state, kind) = (state.name(), event.kind_name());
+            Err(Box::new(TransitionError::Forbidden { state, kind }))
+        })
+    })
+}
+
 /// The hooks and listeners that run around a table's arcs.
 pub(crate) struct Observers<S, E, D, C: ?Sized> {
     /// Indexed by state, as is `entry`.

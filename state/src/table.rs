@@ -82,7 +82,8 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
         self.0.timeouts[state.index()].as_ref().map(|timeout| (timeout.after, &*timeout.event))
     }
 
-    /// The states and kinds that neither have an arc nor are ignored, in the order of the states and then the kinds.
+    /// The states and kinds that have no arc and are neither ignored nor forbidden, in the order of the states and
+    /// then the kinds.
     ///
     /// A test that asserts this is empty rules out [`MissingArc`](crate::TransitionError::MissingArc).
     pub fn undeclared(&self) -> Vec<(S, &'static str)> {
