@@ -1,21 +1,24 @@
 //! The word count: map, reduce, and the merge of the reducers' output. It knows nothing of creel.
 
 mod split;
+mod tally;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
-use std::hash::{BuildHasher, Hash};
+use std::hash::BuildHasher;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use foldhash::{HashMap, HashMapExt};
 
-use split::{Short, Word};
+use split::Short;
+use tally::{Tally, append};
 
 /// How many bytes a map reads, and how many entries a reducer adds, between two heartbeats.
 const BEAT_BYTES: u64 = 4 << 20;
@@ -25,7 +28,9 @@ const BEAT_ENTRIES: usize = 1 << 18;
 #[derive(Default)]
 pub(crate) struct Counts {
     short: Vec<Entry<Short>>,
-    long: Vec<Entry<Box<[u8]>>>,
+    /// Each word is a range of `text`.
+    long: Vec<Entry<Range<usize>>>,
+    text: Vec<u8>,
 }
 
 struct Entry<W> {
@@ -42,35 +47,33 @@ pub(crate) fn map(
     mut beat: impl FnMut(f64) -> Result<()>,
 ) -> Result<Counts> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text);
-    let mut short = HashMap::with_capacity((size / 12).min(3000) as usize);
-    let mut long = HashMap::<Box<[u8]>, u64>::new();
+    let mut tally = Tally::with_capacity((size / 12).min(3000) as usize);
     let mut next_beat = BEAT_BYTES;
-    split::words(
-        text,
-        size.clamp(4 << 10, 64 << 10) as usize,
-        |word| match word {
-            Word::Short(word) => *short.entry(word).or_default() += 1,
-            Word::Long(word) => match long.get_mut(word) {
-                Some(count) => *count += 1,
-                None => drop(long.insert(word.into(), 1)),
-            },
-        },
-        |read| {
-            if read < next_beat {
-                return Ok(());
-            }
-            next_beat = read + BEAT_BYTES;
-            beat((read as f64 / size as f64).min(1.0))
-        },
-    )?;
-    Ok(Counts { short: partition(short, partitions), long: partition(long, partitions) })
-}
+    let progress = |read| {
+        if read < next_beat {
+            return Ok(());
+        }
+        next_beat = read + BEAT_BYTES;
+        beat((read as f64 / size as f64).min(1.0))
+    };
+    split::words(text, size.clamp(4 << 10, 64 << 10) as usize, |word| tally.add(word), progress)?;
+    tally.flush();
 
-fn partition<W: Hash>(counts: HashMap<W, u64>, partitions: u32) -> Vec<Entry<W>> {
     // Fixed, because all maps must agree on a word's partition.
     let hasher = foldhash::quality::FixedState::default();
+    let Tally { short, long, text, .. } = tally;
+    let short = partition(short, partitions, |word| hasher.hash_one(word));
+    let long = partition(long, partitions, |range| hasher.hash_one(&text[range.clone()]));
+    Ok(Counts { short, long, text })
+}
+
+fn partition<W>(
+    counts: impl IntoIterator<Item = (W, u64)>,
+    partitions: u32,
+    hash: impl Fn(&W) -> u64,
+) -> Vec<Entry<W>> {
     let entry = |(word, count)| {
-        let partition = ((hasher.hash_one(&word) >> 32) * u64::from(partitions)) >> 32;
+        let partition = ((hash(&word) >> 32) * u64::from(partitions)) >> 32;
         Entry { partition: partition as u32, word, count }
     };
     let mut entries: Vec<_> = counts.into_iter().map(entry).collect();
@@ -96,11 +99,14 @@ pub(crate) fn reduce(
             step()?;
         }
         for entry in share(&map.long, partition) {
-            *long.entry(&*entry.word).or_default() += entry.count;
+            *long.entry(&map.text[entry.word.clone()]).or_default() += entry.count;
             step()?;
         }
     }
-    Ok(Counts { short: sorted(short, partition), long: sorted(long, partition) })
+    let mut text = Vec::new();
+    let short = sorted(short, partition, |word| word);
+    let long = sorted(long, partition, |word| append(&mut text, word));
+    Ok(Counts { short, long, text })
 }
 
 fn share<W>(entries: &[Entry<W>], partition: u32) -> &[Entry<W>] {
@@ -108,19 +114,25 @@ fn share<W>(entries: &[Entry<W>], partition: u32) -> &[Entry<W>] {
     &rest[..rest.partition_point(|entry| entry.partition == partition)]
 }
 
-fn sorted<K: Into<W>, W: Ord>(counts: HashMap<K, u64>, partition: u32) -> Vec<Entry<W>> {
-    let entry = |(word, count): (K, u64)| Entry { partition, word: word.into(), count };
-    let mut entries: Vec<_> = counts.into_iter().map(entry).collect();
-    entries.sort_unstable_by(|a, b| a.word.cmp(&b.word));
-    entries
+fn sorted<K: Ord, W>(
+    counts: HashMap<K, u64>,
+    partition: u32,
+    mut keep: impl FnMut(K) -> W,
+) -> Vec<Entry<W>> {
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    counts.into_iter().map(|(word, count)| Entry { partition, word: keep(word), count }).collect()
 }
+
+/// Words with their counts, in order.
+type Run<'a> = Box<dyn Iterator<Item = (&'a [u8], u64)> + 'a>;
 
 /// Writes the reducers' output as `word<TAB>count` lines, sorted by bytes.
 pub(crate) fn write_merged(reduced: &[Arc<Counts>], out: &mut impl Write) -> io::Result<()> {
-    let mut runs: Vec<Box<dyn Iterator<Item = (&[u8], u64)>>> = Vec::new();
-    for counts in reduced {
-        runs.push(Box::new(counts.short.iter().map(|entry| (entry.word.bytes(), entry.count))));
-        runs.push(Box::new(counts.long.iter().map(|entry| (&*entry.word, entry.count))));
+    let mut runs: Vec<Run> = Vec::new();
+    for Counts { short, long, text } in reduced.iter().map(Arc::as_ref) {
+        runs.push(Box::new(short.iter().map(|entry| (entry.word.bytes(), entry.count))));
+        runs.push(Box::new(long.iter().map(|entry| (&text[entry.word.clone()], entry.count))));
     }
     let heads =
         runs.iter_mut().enumerate().filter_map(|(at, run)| Some(Reverse((run.next()?, at))));
