@@ -1,11 +1,11 @@
 //! Admission: who may submit to an engine, who waits, and who is let in over capacity.
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, ptr};
 
 use crate::sync::Ordering::{Relaxed, SeqCst};
-use crate::sync::{AtomicBool, AtomicU8, AtomicU64};
+use crate::sync::{AtomicBool, AtomicU8, AtomicU64, Instant};
 use crate::waits::Blocked;
 use crate::{InvalidSetting, Reason, Refused, Role, Runtime, Signal, Time, WaitError};
 

@@ -1,9 +1,9 @@
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 use std::{fmt, ptr};
 
-use crate::sync::AtomicBool;
 use crate::sync::Ordering::SeqCst;
+use crate::sync::{AtomicBool, Instant};
 use crate::{Role, Signal, Simulator, Time, Tracer, WaitError};
 
 /// What the services of one tree share: its clock, and the means to wake its two threads.

@@ -1,8 +1,7 @@
 use std::sync::Arc;
-use std::time::Instant;
 
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Backoff, Condvar, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Backoff, Condvar, Instant, Mutex};
 
 /// Wakes threads that wait for a change to state kept elsewhere.
 ///

@@ -1,11 +1,19 @@
-//! The one place that names locks, atomics and threads, so that a model checker can stand in.
+//! The one place that names locks, atomics, threads and the clock, so that a model checker can
+//! stand in.
 
-pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
-pub use std::{thread, thread_local};
+#[cfg_attr(creel_shuttle, path = "sync/model.rs")]
+#[cfg_attr(not(creel_shuttle), path = "sync/real.rs")]
+mod primitives;
 
-pub use crossbeam_utils::{Backoff, CachePadded};
-pub use parking_lot::{Condvar, Mutex, MutexGuard};
+pub use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+pub use crossbeam_utils::CachePadded;
+pub(crate) use primitives::global;
+pub use primitives::{
+    AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Backoff, Condvar, Instant, Mutex, MutexGuard,
+    pause_for, thread, thread_local,
+};
 
 /// Locks a mutex that streams of submissions go through.
 ///
@@ -25,12 +33,4 @@ pub fn lock_in_turn<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
         mutex.lock()
     }
     mutex.try_lock().unwrap_or_else(|| stay_away(mutex))
-}
-
-/// Lets a few microseconds pass without sleeping, and gives the core to any thread that wants it.
-pub fn pause_for(duration: Duration) {
-    let began = Instant::now();
-    while began.elapsed() < duration {
-        thread::yield_now();
-    }
 }

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use crate::sync::AtomicBool;
 use crate::sync::Ordering::SeqCst;
+use crate::sync::{AtomicBool, Mutex, global};
 use crate::{Gate, Role, Signal};
 
 /// One blocked worker. There are at most as many as there are threads.
@@ -19,8 +17,10 @@ struct Edge {
     stuck: Arc<AtomicBool>,
 }
 
-/// Nothing is called under it.
-static EDGES: Mutex<Vec<Arc<Edge>>> = Mutex::new(Vec::new());
+global! {
+    /// Nothing is called under it.
+    static EDGES: Mutex<Vec<Arc<Edge>>> = Mutex::new(Vec::new());
+}
 
 /// The record that the calling worker is blocked, until it is dropped.
 pub(crate) struct Blocked(Arc<Edge>);

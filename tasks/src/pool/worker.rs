@@ -1,9 +1,9 @@
 //! The workers: taking turns, searching, sleeping and being woken.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use creel_core::sync::Ordering::Relaxed;
-use creel_core::sync::{Backoff, MutexGuard, thread};
+use creel_core::sync::{Backoff, MutexGuard, pause_for};
 use creel_core::{Stage, Time};
 use creel_service::ServiceContext;
 
@@ -137,9 +137,8 @@ impl<P: Plan> Pool<P> {
 
     /// Waits some microseconds for news, which is far cheaper than being woken.
     fn search(&self, linger: bool) {
-        let began = linger.then(Instant::now);
-        while began.is_some_and(|began| began.elapsed() < LINGER) {
-            thread::yield_now();
+        if linger {
+            pause_for(LINGER);
         }
         let backoff = Backoff::new();
         while !backoff.is_completed() && !self.news.load(Relaxed) {
