@@ -8,8 +8,9 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
     /// The table as a Mermaid state diagram.
     ///
     /// Arcs between the same two states share one arrow, with a line for each kind; that of a timeout says how long
-    /// it is. Ignored events are left out. The text follows the order of the states and kinds, not of the builder's
-    /// calls, so it can be checked in and compared.
+    /// it is. Arcs from a state to itself are listed in its box, after a `↻`. Ignored and forbidden events are left
+    /// out. The text follows the order of the states and kinds, not of the builder's calls, so it can be checked in
+    /// and compared.
     #[doc(alias = "generateStateGraph")]
     pub fn to_mermaid(&self) -> String {
         let mut lines = Vec::new();
@@ -18,7 +19,11 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
         }
         lines.push(format!("[*] --> s{}", self.initial().index()));
         for ((from, to), labels) in self.arrows(mermaid_text) {
-            lines.push(format!("s{from} --> s{to}: {}", labels.join("<br>")));
+            // Mermaid draws the label of a loop on top of its neighbours' labels.
+            lines.push(match from == to {
+                true => format!("s{from}: ↻ {}", labels.join("<br>↻ ")),
+                false => format!("s{from} --> s{to}: {}", labels.join("<br>")),
+            });
         }
         for state in S::ALL.iter().filter(|&&state| self.is_final(state)) {
             lines.push(format!("s{} --> [*]", state.index()));

@@ -35,7 +35,7 @@ fn mermaid_shows_arcs_timeouts_and_finals_whatever_the_order_of_declaration() {
     [*] --> s0
     s0 --> s1: Schedule
     s0 --> s3: Kill
-    s1 --> s1: Finish
+    s1: ↻ Finish
     s1 --> s2: Finish
     s1 --> s3: Kill<br>Silence (after 5s)
     s2 --> [*]
@@ -130,7 +130,7 @@ fn any_name_is_drawn_as_text_and_never_read_as_syntax() {
         assert_eq!(
             mermaid,
             format!(
-                "stateDiagram-v2\n    state \"{in_mermaid}\" as s0\n    [*] --> s0\n    s0 --> s0: {in_mermaid}\n"
+                "stateDiagram-v2\n    state \"{in_mermaid}\" as s0\n    [*] --> s0\n    s0: ↻ {in_mermaid}\n"
             )
         );
         assert!(dot.ends_with(&format!("s0 [label=\"{in_dot}\"];\n    start -> s0;\n    s0 -> s0 [label=\"{in_dot}\"];\n}}\n")), "{dot}");
