@@ -32,7 +32,8 @@ fn export_line(line: &[u8], sink: &mut dyn Sink) -> Result<()> {
     let line = str::from_utf8(line).context("the text is not UTF-8")?;
     // The parser has seen one line, so its own line number would mislead.
     let Members(members) = serde_json::from_str(line)
-        .map_err(|error| anyhow!(error.to_string().replace(" line 1 column ", " column ")))?;
+        .map_err(|error| anyhow!(error.to_string().replace(" line 1 column ", " column ")))
+        .context("not one JSON object")?;
     let mut keys = HashSet::with_capacity(members.len());
     if let Some((key, _)) = members.iter().find(|(key, _)| !keys.insert(key)) {
         bail!("the key {key:?} appears twice");
@@ -88,7 +89,7 @@ impl<'de> Visitor<'de> for Members<'de> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("one JSON object on each line")
+        f.write_str("an object")
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
