@@ -1,4 +1,140 @@
-//! The skeleton of a daemon.
+//! The skeleton of a daemon: a tree of services that starts and stops in order, an event dispatcher,
+//! state machines, keyed task engines and a job scheduler. It is synchronous, and loses nothing that
+//! it has accepted.
+//!
+//! # A service
+//!
+//! A [`Service`] is a name and up to four hooks. The framework owns the state, calls the hooks in
+//! order, joins the threads, and rolls back if one fails. A [`CompositeService`] makes a tree.
+//!
+//! ```no_run
+//! use std::{process::ExitCode, time::Duration};
+//!
+//! use creel::{CompositeService, Service, ServiceContext};
+//!
+//! struct Heartbeat;
+//!
+//! impl Service for Heartbeat {
+//!     fn name(&self) -> &str {
+//!         "heartbeat"
+//!     }
+//!
+//!     fn start(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
+//!         cx.spawn("beat", |stop| {
+//!             while !stop.wait_timeout(Duration::from_secs(1)) {
+//!                 println!("beat");
+//!             }
+//!             Ok(())
+//!         })?;
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> ExitCode {
+//!     creel::launch(CompositeService::new("daemon").with(Heartbeat))
+//! }
+//! ```
+//!
+//! [`launch`] runs the tree until a signal or a failure. To drive it yourself, make a
+//! [`ServiceHandle`].
+//!
+//! # Events
+//!
+//! An *engine* is a service that accepts work. The tree owns it, and you keep a cheap handle. The
+//! first is the [`AsyncDispatcher`]: any `Send` value is an event, its type says which handlers get
+//! it, and all events are handled in one order on one thread. So state that handlers share is a
+//! [`Local`], and needs no lock.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use creel::{AsyncDispatcher, Request, ServiceHandle};
+//!
+//! struct Deposit(u64);
+//! struct Balance;
+//!
+//! let dispatcher = AsyncDispatcher::new("bank");
+//! let events = dispatcher.handle();
+//! let account = events.local(0);
+//! events.on(move |deposit: &Deposit, cx| {
+//!     cx[account] += deposit.0;
+//!     Ok(())
+//! });
+//! events.on(move |request: &Request<Balance, u64>, cx| {
+//!     request.reply(cx[account]);
+//!     Ok(())
+//! });
+//!
+//! let bank = ServiceHandle::new(dispatcher);
+//! bank.init()?;
+//! bank.start()?;
+//! events.post(Deposit(40))?;
+//! events.post(Deposit(2))?;
+//! assert_eq!(events.request::<_, u64>(Balance, Duration::from_secs(30))?, 42);
+//! bank.stop()?;
+//! # anyhow::Ok(())
+//! ```
+//!
+//! # State machines
+//!
+//! A [`Table`] says what each kind of event does in each state. A [`Router`] is a handler that keeps
+//! one machine for each id.
+//!
+//! ```
+//! use creel::{AsyncDispatcher, EventContext, Router, ServiceHandle, Table, To};
+//!
+//! creel::states! { enum TaskState { New, Running, Done } }
+//! struct Schedule(&'static str);
+//! struct Finish;
+//! creel::events! { enum TaskEvent { Schedule, Finish } }
+//! type ToTask = To<u32, TaskEvent>;
+//!
+//! use TaskState::*;
+//! let table = Table::<TaskState, TaskEvent, u32, EventContext>::builder(New)
+//!     .on::<Schedule>(New, Running, |id, Schedule(input), cx| {
+//!         println!("task {id} reads {input}");
+//!         Ok(cx.post(ToTask::new(*id, Finish))?)
+//!     })
+//!     .arc::<Finish>(Running, Done)
+//!     .finals(Done)
+//!     .build()?;
+//!
+//! let dispatcher = AsyncDispatcher::new("tasks");
+//! let events = dispatcher.handle();
+//! events.register(Router::new(table).create_on::<Schedule>(|id: &u32, _, _| Ok(*id)));
+//! events.post(ToTask::new(7, Schedule("a.txt")))?; // Kept until the start.
+//!
+//! let tree = ServiceHandle::new(dispatcher);
+//! tree.init()?;
+//! tree.start()?;
+//! tree.stop()?; // Accepted events and their follow-ups are handled first.
+//! assert_eq!(events.status().totals.finished, 2);
+//! # anyhow::Ok(())
+//! ```
+//!
+//! # Slow work
+//!
+//! A slow handler holds up every event behind it, so slow work goes to an engine with workers.
+//!
+//! | Engine | For |
+//! |---|---|
+//! | [`ExecuteEngine`] | tasks in order for each key, and in parallel between keys |
+//! | [`DelayEngine`] | one delayed task for each key, merged and retried |
+//! | [`LivelinessMonitor`] | keys that expire when they fall silent |
+//! | [`Scheduler`] | jobs with ids, states and results, in groups with limits |
+//!
+//! All engines behave alike. Each is bounded, and each way in has a form that waits, a `try_` form
+//! and a `_timeout` form. A refusal is a [`Refused`], which hands the value back. A failure that no
+//! callback takes stops the tree, and comes out of [`ServiceHandle::stop`] as a [`Failure`].
+//!
+//! # Features
+//!
+//! | Feature | Gives |
+//! |---|---|
+//! | `signals` (default) | [`launch`] and [`ServiceHandle::run`] stop on SIGINT and SIGTERM, on Unix |
+//! | `serde` | `Serialize` for [`Status`] |
+//! | `metrics` | `creel::metrics`, which publishes a status through the `metrics` crate |
+//! | `testkit` | `creel::testkit`: a tree on one thread and a manual clock, and a recorder |
 
 #[cfg(feature = "metrics")]
 pub mod metrics;
@@ -34,18 +170,23 @@ pub use creel_tasks::{
 #[doc(inline)]
 pub use creel_testkit as testkit;
 
-#[cfg(all(doctest, feature = "testkit"))]
-#[doc = include_str!("../docs/testing.md")]
-mod testing_page {}
-
+/// Compiles and runs the code in the manual.
 #[cfg(all(doctest, feature = "metrics", feature = "testkit"))]
-#[doc = include_str!("../docs/observing.md")]
-mod observing_page {}
-
-#[cfg(all(doctest, feature = "testkit"))]
-#[doc = include_str!("../docs/tasks.md")]
-mod tasks_page {}
-
-#[cfg(all(doctest, feature = "testkit"))]
-#[doc = include_str!("../docs/scheduler.md")]
-mod scheduler_page {}
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/dispatcher.md")]
+    mod dispatcher {}
+    #[doc = include_str!("../docs/machines.md")]
+    mod machines {}
+    #[doc = include_str!("../docs/observing.md")]
+    mod observing {}
+    #[doc = include_str!("../docs/scheduler.md")]
+    mod scheduler {}
+    #[doc = include_str!("../docs/services.md")]
+    mod services {}
+    #[doc = include_str!("../docs/tasks.md")]
+    mod tasks {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+}

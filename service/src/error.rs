@@ -135,11 +135,14 @@ impl Failure {
         &self.later
     }
 
-    /// The first cause of type `E`, in this failure or a later one.
-    pub fn find<E: error::Error + Send + Sync + 'static>(&self) -> Option<&E> {
+    /// The first cause of type `E`, in this failure, a later one, or one that a supervisor gave up on.
+    pub fn find<'a, E: error::Error + Send + Sync + 'static>(&'a self) -> Option<&'a E> {
         std::iter::once(self).chain(&self.later).find_map(|failure| {
             let cause = failure.cause();
-            cause.downcast_ref().or_else(|| cause.chain().find_map(|link| link.downcast_ref()))
+            let nested = |link: &'a (dyn error::Error + 'static)| {
+                link.downcast_ref().or_else(|| link.downcast_ref::<Failure>()?.find())
+            };
+            cause.downcast_ref().or_else(|| cause.chain().find_map(nested))
         })
     }
 }

@@ -116,7 +116,8 @@ impl ServiceHandle {
     ///
     /// Stop tokens fire; `drain` hooks run in reverse order; the engines finish accepted work;
     /// `stop` hooks run in reverse order. Each of these has a [deadline](crate::Deadlines), so the
-    /// call always returns. On a tree thread it makes the request and returns `Ok` at once.
+    /// root's stop always returns; a child's first waits its turn behind other hooks. On a tree
+    /// thread it makes the request and returns `Ok` at once.
     pub fn stop(&self) -> Result<(), ServiceError> {
         let tree = &self.node.tree;
         let waits = !tree.runtime.is_current();

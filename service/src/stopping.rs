@@ -109,7 +109,10 @@ impl<'a> Turn<'a> {
             let status = engine.status();
             engine.gate().halt();
             let mut blockers: Vec<_> = status.running.iter().map(ToString::to_string).collect();
-            blockers.push(format!("pending work (items: {})", status.totals.pending));
+            let pending = status.totals.pending;
+            blockers.push(format!(
+                "pending work (items: {pending}), which an endless cascade would also explain"
+            ));
             node.life.lock().given_up = true;
             self.tree.fail(node, Phase::Idle, Overrun { deadline, blockers }.into());
         }

@@ -80,6 +80,7 @@ fn the_backoff_doubles_up_to_its_cap_and_a_spent_budget_fails_the_tree() {
             )
         );
         assert!(failure.find::<BudgetSpent>().unwrap().last.cause().is::<Boom>());
+        assert!(failure.find::<Boom>().is_some());
         assert_eq!(brood.log.of(Stop), ["a", "a", "a", "a", "a", "a", "sibling", "r"]);
     }
 }
