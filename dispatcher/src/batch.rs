@@ -75,7 +75,7 @@ const fn stretch<T>() -> usize {
 }
 
 #[inline(always)]
-fn starts_stretch<T>(buffer: &Vec<T>) -> bool {
+fn starts_stretch<T>(buffer: &[T]) -> bool {
     buffer.len().is_multiple_of(const { stretch::<T>() })
 }
 
