@@ -1,5 +1,5 @@
 use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::{error, fmt, mem};
 
@@ -191,4 +191,20 @@ pub fn contain<T>(call: impl FnOnce() -> T) -> anyhow::Result<T> {
 /// Yields the panics.
 pub fn drop_each<T>(values: impl IntoIterator<Item = T>) -> impl Iterator<Item = anyhow::Error> {
     values.into_iter().filter_map(|value| contain(|| drop(value)).err())
+}
+
+/// Drops values one at a time, as [`drop_each`] does, for a destructor that owns many. The first
+/// panic goes on afterwards, and the others are logged.
+pub fn drop_apart<T>(values: impl IntoIterator<Item = T>) {
+    let mut panics = drop_each(values);
+    let first = if std::thread::panicking() { None } else { panics.next() };
+    panics.for_each(|panic| log::error!("a destructor {panic}"));
+    if let Some(Ok(Panic { message })) = first.map(anyhow::Error::downcast) {
+        resume_unwind(Box::new(message));
+    }
+}
+
+/// Boxes a value, so that it can be dropped in one sequence with values of other types.
+pub fn erase<'a>(value: impl Send + 'a) -> Box<dyn Send + 'a> {
+    Box::new(value)
 }

@@ -19,7 +19,9 @@ mod trace;
 mod waits;
 
 pub use deadlines::{DeadlineKey, DeadlineQueue};
-pub use error::{InvalidSetting, Panic, Reason, Refused, WaitError, catch, contain, drop_each};
+pub use error::{
+    InvalidSetting, Panic, Reason, Refused, WaitError, catch, contain, drop_apart, drop_each, erase,
+};
 pub use gate::{Gate, Limits, Patience, Stage};
 pub use retry::RetryPolicy;
 pub use role::{Role, RoleGuard};

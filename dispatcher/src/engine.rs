@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::Acquire;
-use creel_core::{EngineStatus, Gate, Stage, Time, drop_each};
+use creel_core::{EngineStatus, Gate, Stage, Time, contain, drop_apart};
 use creel_service::{Engine, ServiceContext};
 
 use crate::consumer::Consumer;
@@ -68,7 +68,7 @@ impl Engine for Shared {
         }
         let cancelled = inbox.timers.cancel_waiting();
         self.announce(inbox);
-        drop_each(cancelled).last().map_or(Ok(()), Err)
+        contain(|| drop_apart(cancelled))
     }
 
     fn idle(&self) -> Option<u64> {
@@ -91,14 +91,14 @@ impl Engine for Shared {
         true
     }
 
-    fn report(self: Arc<Self>) -> u64 {
+    fn report(self: Arc<Self>, panics: &mut Vec<anyhow::Error>) -> u64 {
         let mut inbox = self.inbox.lock();
         if mem::replace(&mut inbox.reported, true) {
             return 0;
         }
         let count = self.snapshot(&mut inbox).totals.reported;
         drop(inbox);
-        self.hand_over_all();
+        panics.extend(self.hand_over_all());
         count
     }
 

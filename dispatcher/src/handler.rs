@@ -2,7 +2,7 @@ use std::any::type_name;
 use std::fmt;
 use std::panic::Location;
 
-use creel_core::{catch, contain, short_type_name};
+use creel_core::{catch, contain, drop_apart, short_type_name};
 
 use crate::EventContext;
 use crate::counters::RouteCounters;
@@ -166,6 +166,12 @@ impl<E: 'static> EventHandler<E> for MultiListenerHandler<E> {
 impl<E: 'static> Default for MultiListenerHandler<E> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<E> Drop for MultiListenerHandler<E> {
+    fn drop(&mut self) {
+        drop_apart(self.listeners.drain(..));
     }
 }
 

@@ -4,7 +4,7 @@ use std::any::{Any, TypeId, type_name};
 use std::mem;
 use std::sync::Arc;
 
-use creel_core::{contain, drop_each};
+use creel_core::{contain, drop_apart, drop_each, erase};
 
 use crate::batch::{CONTROL, Run};
 use crate::consumer::Consumer;
@@ -29,6 +29,12 @@ impl Callbacks {
         if let Err(panic) = contain(|| callback.map(|callback| callback(event))) {
             log::error!("giving up an unfinished `{}` {panic}", type_name::<E>());
         }
+    }
+}
+
+impl Drop for Callbacks {
+    fn drop(&mut self) {
+        drop_apart(self.0.drain());
     }
 }
 
@@ -67,8 +73,9 @@ impl Shared {
         }
     }
 
-    /// Hands over the events of a closed dispatcher, and drops every value of its users.
-    pub(crate) fn hand_over_all(self: &Arc<Self>) {
+    /// Hands over the events of a closed dispatcher, and drops every value of its users. It
+    /// returns the first panic of those that no consumer had.
+    pub(crate) fn hand_over_all(self: &Arc<Self>) -> Option<anyhow::Error> {
         let (consumer, callbacks) = {
             let mut seat = self.seat.lock();
             (seat.consumer.take(), seat.callbacks.take())
@@ -103,10 +110,9 @@ impl Shared {
         let rest = (mem::take(&mut inbox.setup), mem::take(&mut inbox.locals));
         let timers = mem::take(&mut inbox.timers);
         drop(inbox);
-        let panics = drop_each(rest.0).chain(drop_each(rest.1)).chain(drop_each(timers.into_all()));
-        for panic in panics.chain(drop_each(callbacks.0.into_values())) {
-            log::error!("a destructor in `{}` {panic}", self.gate.path());
-        }
+        let rest = rest.0.into_iter().map(erase).chain(rest.1.into_iter().map(erase));
+        let rest = rest.chain(timers.into_all().map(erase)).chain([erase(callbacks)]);
+        contain(|| drop_apart(rest)).err()
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::{self, Debug};
 use std::hash::Hash;
 
 use anyhow::Result;
+use creel_core::drop_apart;
 use creel_state::{Event, Kinds, Machine, Outcome, State, Table, TransitionError};
 use foldhash::HashMap;
 
@@ -193,7 +194,10 @@ where
         if restored.is_none()
             && let Err(error) = machine.fire_ref(&to.event, cx)
         {
-            return self.failed(to, machine.state(), error, cx);
+            let outcome = self.failed(to, machine.state(), error, cx);
+            // Not left to the end of the scope, where its panic would leak the error.
+            drop(machine);
+            return outcome;
         }
         if machine.is_finished() {
             return (self.on_finish)(to.id.clone(), machine.state(), machine.into_data(), cx);
@@ -249,6 +253,12 @@ where
             Ok(Outcome::Ignored) => Ok(()),
             Err(error) => self.failed(to, state, error, cx),
         }
+    }
+}
+
+impl<I, S, E, D> Drop for Router<I, S, E, D> {
+    fn drop(&mut self) {
+        drop_apart(self.entities.drain());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Gate, contain};
+use creel_core::{Gate, contain, drop_apart, erase};
 
 use crate::record::Record;
 use crate::{JobId, JobState};
@@ -57,6 +57,13 @@ pub(crate) struct Callbacks {
     pub(crate) on_job: Option<Box<OnJob>>,
     pub(crate) on_group: Option<Box<OnGroup>>,
     pub(crate) on_unfinished: Option<Box<dyn Fn(JobId) + Send + Sync>>,
+}
+
+impl Drop for Callbacks {
+    fn drop(&mut self) {
+        let Self { on_job, on_group, on_unfinished } = self;
+        drop_apart([erase(on_job.take()), erase(on_group.take()), erase(on_unfinished.take())]);
+    }
 }
 
 impl Callbacks {

@@ -152,7 +152,10 @@ impl<T> Typed<T> {
     pub(crate) fn take_outcome(&self, record: &Record) -> Result<T, JobError> {
         let result = self.0.lock().result.take();
         match (record.interruption(), result) {
-            (Some(interruption), _) => Err(interruption),
+            (Some(interruption), result) => {
+                log_panic(record, || drop(result));
+                Err(interruption)
+            }
             (None, Some(result)) => result.map_err(JobError::Failed),
             (None, None) => Err(JobError::CompletionDropped),
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::thread;
-use creel_core::{Cause, EngineStatus, Gate, Time, contain};
+use creel_core::{Cause, EngineStatus, Gate, Time, contain, drop_apart, erase};
 use creel_service::ServiceContext;
 use creel_tasks::pool::{Clock, Plan};
 
@@ -154,8 +154,9 @@ impl Plan for Ledger {
         (mem::take(&mut self.notices).into(), self.grouping.take_functions())
     }
 
-    fn hand_over((notices, _): Self::Leftovers, callbacks: &Callbacks, gate: &Gate) {
+    fn hand_over((notices, grouping): Self::Leftovers, callbacks: &Callbacks, gate: &Gate) {
         notices.into_iter().for_each(|notice| callbacks.tell(notice, gate));
+        drop_apart([erase(grouping.group_by), erase(grouping.limits)]);
     }
 
     fn status(&self, clock: &mut Clock) -> EngineStatus {

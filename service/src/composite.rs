@@ -1,5 +1,7 @@
 use std::{fmt, mem};
 
+use creel_core::drop_apart;
+
 use crate::{Deadlines, Service};
 
 /// A service that is only its children: they are inited in order, started in order and stopped in
@@ -49,9 +51,11 @@ impl Service for CompositeService {
 impl Drop for CompositeService {
     /// Flattens the tree, so that one refused for its depth does not overflow the stack.
     fn drop(&mut self) {
-        while let Some(mut child) = self.children.pop() {
+        drop_apart(std::iter::from_fn(|| {
+            let mut child = self.children.pop()?;
             self.children.extend(child.take_children());
-        }
+            Some(child)
+        }));
     }
 }
 

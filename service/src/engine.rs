@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{Actor, EngineStatus, Gate, Role, Time};
+use creel_core::{Actor, EngineStatus, Gate, Role, Time, contain};
 
 use crate::{ServiceContext, Unfinished};
 
@@ -32,8 +32,9 @@ pub trait Engine: Send + Sync + 'static {
     fn close(&self, force: bool) -> bool;
 
     /// On a closed engine: hands over what is left, drops the callbacks, and counts what has not
-    /// been counted by an earlier call. It must not wait for a worker, which may be stuck.
-    fn report(self: Arc<Self>) -> u64;
+    /// been counted by an earlier call. It must not wait for a worker, which may be stuck. `panics`
+    /// gets those of the callbacks' destructors.
+    fn report(self: Arc<Self>, panics: &mut Vec<anyhow::Error>) -> u64;
 
     /// Its counters, and what it is running.
     fn status(&self) -> EngineStatus;
@@ -100,11 +101,20 @@ impl<E: Engine> Deref for Owned<E> {
 impl<E: Engine> Drop for Owned<E> {
     fn drop(&mut self) {
         self.close(true);
-        let count = self.0.clone().report();
-        if count > 0 {
-            log::error!("`{}` was dropped: {}", self.gate().path(), Unfinished { count });
+        for error in report(self.0.clone()) {
+            log::error!("`{}` was dropped: {error:#}", self.gate().path());
         }
     }
+}
+
+/// Has a closed engine report, and returns all that went wrong.
+pub(crate) fn report(engine: Arc<dyn Engine>) -> impl Iterator<Item = anyhow::Error> {
+    let mut panics = Vec::new();
+    let first = match contain(|| engine.report(&mut panics)) {
+        Ok(count) => (count > 0).then(|| Unfinished { count }.into()),
+        Err(panic) => Some(panic),
+    };
+    first.into_iter().chain(panics.into_iter().map(|panic| panic.context("a destructor")))
 }
 
 /// Stands in for an engine's threads in a simulation.

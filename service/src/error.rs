@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
-use creel_core::WaitError;
+use creel_core::{WaitError, contain};
 
 use crate::ServiceState;
 use crate::node::MAX_DEPTH;
@@ -99,13 +99,25 @@ impl fmt::Display for Phase {
 pub struct Failure {
     path: Arc<str>,
     phase: Phase,
-    cause: Arc<anyhow::Error>,
+    cause: Arc<Cause>,
     later: Vec<Failure>,
+}
+
+/// A user's error. Any thread may be the last to hold it, among many others, so a panic in its
+/// destructor is only logged.
+struct Cause(Option<anyhow::Error>);
+
+impl Drop for Cause {
+    fn drop(&mut self) {
+        if let Err(panic) = contain(|| drop(self.0.take())) {
+            log::error!("the destructor of an error {panic}");
+        }
+    }
 }
 
 impl Failure {
     pub(crate) fn new(path: String, phase: Phase, cause: anyhow::Error) -> Self {
-        Self { path: path.into(), phase, cause: Arc::new(cause), later: Vec::new() }
+        Self { path: path.into(), phase, cause: Arc::new(Cause(Some(cause))), later: Vec::new() }
     }
 
     pub(crate) fn attach(&mut self, later: &Failure) {
@@ -127,7 +139,7 @@ impl Failure {
 
     /// The error, to downcast or to walk the chain of.
     pub fn cause(&self) -> &anyhow::Error {
-        &self.cause
+        self.cause.0.as_ref().expect("only the destructor takes it")
     }
 
     /// The failures that followed this one, in order. Of those in [`Phase::Run`], 100 are kept.
@@ -149,7 +161,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` failed in {}: {:#}", self.path, self.phase, self.cause)?;
+        write!(f, "`{}` failed in {}: {:#}", self.path, self.phase, self.cause())?;
         self.later.iter().try_for_each(|later| write!(f, "\nthen {later}"))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Actor, EngineStatus, Time};
+use creel_core::{Actor, EngineStatus, Time, drop_apart};
 use foldhash::HashMap;
 
 use crate::listener::Listener;
@@ -133,6 +133,13 @@ impl Children {
         if self.get(&child.name).is_some_and(|found| Arc::ptr_eq(found, child)) {
             self.by_name.remove(&child.name).map(|order| self.in_order.remove(&order));
         }
+    }
+}
+
+impl Drop for Children {
+    /// Those of a subtree that was refused still hold their services.
+    fn drop(&mut self) {
+        drop_apart(std::mem::take(&mut self.in_order));
     }
 }
 

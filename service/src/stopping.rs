@@ -6,9 +6,10 @@ use std::time::Duration;
 use creel_core::{Runtime, catch, contain};
 
 use crate::agenda::Step;
+use crate::engine::report;
 use crate::node::Node;
 use crate::runner::{InCharge, Locked, Progress, Turn};
-use crate::{Engine, Overrun, Phase, Service, ServiceContext, ServiceState, Unfinished, threads};
+use crate::{Engine, Overrun, Phase, Service, ServiceContext, ServiceState, threads};
 
 /// How long a worker of an engine that overran has to return, before it is left behind as stuck.
 const GRACE: Duration = Duration::from_millis(100);
@@ -151,11 +152,7 @@ impl<'a> Turn<'a> {
             threads::let_go(self.node, |name| stuck.iter().any(|stuck| stuck.thread == name));
         }
         threads::join_all(self.node);
-        match contain(|| engine.clone().report()) {
-            Ok(0) => {}
-            Ok(count) => self.tree.fail(self.node, Phase::Stop, Unfinished { count }.into()),
-            Err(panic) => self.tree.fail(self.node, Phase::Stop, panic),
-        }
+        report(engine.clone()).for_each(|error| self.tree.fail(self.node, Phase::Stop, error));
         let status = engine.status();
         self.tree.agenda.lock().engines.retain(|other| !Arc::ptr_eq(other, engine));
         let mut life = self.node.life.lock();

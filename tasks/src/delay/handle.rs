@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Patience, Reason, Refused, Stage};
+use creel_core::{Patience, Reason, Refused, Stage, drop_apart, erase};
 
 use super::schedule::Schedule;
 use super::turn::RUNNING;
@@ -125,9 +125,11 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         let hash = KeyHash::of(key);
         let mut state = self.0.lock();
         let slot = state.plan.entries.find(hash, |other| other.borrow() == key)?;
-        let (_key, task) = state.plan.cancel(slot);
+        let (key, task) = state.plan.cancel(slot);
         drop(state);
         self.0.gate.went_idle();
+        // Not left to the end of the scope, where its panic would leak the task.
+        drop(key);
         task
     }
 
@@ -219,10 +221,12 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         let own = plan.processors.find(hash, |other| other.borrow() == key)?;
         let orphan = plan.entries.find(hash, |other| other.borrow() == key);
         let cancelled = orphan.filter(|_| plan.processor.is_none()).map(|slot| plan.cancel(slot));
-        let _removed = plan.processors.remove(own);
+        let removed = plan.processors.remove(own);
         drop(state);
         self.0.gate.went_idle();
-        cancelled?.1
+        let (key, task) = cancelled.unwrap_or_default();
+        drop_apart([erase(key), erase(removed)]);
+        task
     }
 
     /// The keys that have a processor of their own, in no particular order.

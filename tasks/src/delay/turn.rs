@@ -1,12 +1,13 @@
 //! Running one due task, and booking how it ended.
 
-use std::any::Any;
 use std::cell::Cell;
 use std::mem;
 use std::time::Duration;
 
 use creel_core::sync::thread_local;
-use creel_core::{Cause, EngineStatus, Gate, InvalidSetting, Time, contain, drop_each};
+use creel_core::{
+    Cause, EngineStatus, Gate, InvalidSetting, Time, contain, drop_apart, drop_each, erase,
+};
 use creel_service::ServiceContext;
 
 use super::schedule::{Processor, Schedule};
@@ -32,6 +33,12 @@ pub(crate) struct Callbacks<K, T> {
 impl<K, T> Default for Callbacks<K, T> {
     fn default() -> Self {
         Self { on_give_up: None, on_unfinished: None }
+    }
+}
+
+impl<K, T> Drop for Callbacks<K, T> {
+    fn drop(&mut self) {
+        drop_apart([erase(self.on_give_up.take()), erase(self.on_unfinished.take())]);
     }
 }
 
@@ -115,7 +122,7 @@ impl<K: Key, T> Schedule<K, T> {
 impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     type Turn = Turn<K, T>;
     type Callbacks = Callbacks<K, T>;
-    type Leftovers = (Vec<(K, T)>, Vec<Box<dyn Any>>);
+    type Leftovers = (Vec<(K, T)>, Vec<Box<dyn Send>>);
 
     fn check(&self, callbacks: &Callbacks<K, T>) -> anyhow::Result<()> {
         let unlimited = self.retry.delay(u32::MAX).is_some();
@@ -256,27 +263,28 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
             .map(|slot| self.entries.remove(slot))
             .filter_map(|(k, e)| Some((k, e.task?)))
             .collect();
-        let stuck: Vec<_> = self.entries.iter().map(|(slot, key, _)| (slot, key.clone())).collect();
-        tasks.extend(
-            stuck.into_iter().filter_map(|(slot, k)| Some((k, self.entries[slot].task.take()?))),
-        );
+        let stuck = self.entries.iter().filter(|(_, _, entry)| entry.task.is_some());
+        // The task of a key that cannot be cloned comes if its worker ever returns.
+        let stuck = stuck.filter_map(|(slot, key, _)| Some((slot, contain(|| key.clone()).ok()?)));
+        for (slot, key) in stuck.collect::<Vec<_>>() {
+            tasks.extend(self.entries[slot].task.take().map(|task| (key, task)));
+        }
         self.stats.pending -= tasks.len() as u64;
-        *if self.watches() { &mut self.stats.cancelled } else { &mut self.stats.reported } +=
-            tasks.len() as u64;
+        let mut rest = vec![erase(self.merge.take()), erase(self.processor.take())];
+        rest.extend(mem::take(&mut self.processors).into_entries().map(erase));
+        if self.watches() {
+            self.stats.cancelled += tasks.len() as u64;
+            rest.extend(tasks.drain(..).map(erase));
+        }
+        self.stats.reported += tasks.len() as u64;
         let mut all = mem::take(&mut self.left);
         all.append(&mut tasks);
-        let functions: [Box<dyn Any>; 3] = [
-            Box::new(self.merge.take()),
-            Box::new(self.processor.take()),
-            Box::new(mem::take(&mut self.processors)),
-        ];
-        (all, functions.into())
+        (all, rest)
     }
 
-    fn hand_over((tasks, functions): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
+    fn hand_over((tasks, rest): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
         hand_over(tasks, callbacks.on_unfinished.as_deref(), gate);
-        drop_each(functions)
-            .for_each(|panic| log::error!("a destructor in `{}` {panic}", gate.path()));
+        drop_apart(rest);
     }
 
     fn status(&self, clock: &mut Clock) -> EngineStatus {

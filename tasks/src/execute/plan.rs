@@ -7,12 +7,13 @@ use std::sync::Arc;
 use creel_core::sync::Ordering::{Acquire, Release};
 use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Mutex};
 use creel_core::{
-    Cause, EngineStatus, Gate, InvalidSetting, Limits, Stats, Time, catch, contain, drop_each,
+    Cause, EngineStatus, Gate, InvalidSetting, Limits, Stats, Time, catch, contain, drop_apart,
+    drop_each, erase,
 };
 use creel_service::ServiceContext;
 
 use crate::Key;
-use crate::pool::{Clock, KeyHash, KeyTable, Plan, guard, hand_over};
+use crate::pool::{Clock, KeyHash, KeyTable, Plan, give_up, guard, hand_over};
 
 /// The most tasks that a key runs before it goes to the back of the line.
 const TURN: usize = 64;
@@ -53,6 +54,13 @@ pub(super) struct Callbacks<K, T> {
 impl<K, T> Default for Callbacks<K, T> {
     fn default() -> Self {
         Self { processor: None, on_error: None, on_unfinished: None }
+    }
+}
+
+impl<K, T> Drop for Callbacks<K, T> {
+    fn drop(&mut self) {
+        let Self { processor, on_error, on_unfinished } = self;
+        drop_apart([erase(processor.take()), erase(on_error.take()), erase(on_unfinished.take())]);
     }
 }
 
@@ -309,20 +317,26 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     fn take_leftovers(&mut self) -> Self::Leftovers {
         let ready = self.ready.drain(..).map(|slot| self.keys.remove(slot));
         let mut lines: Vec<_> = ready.map(|(key, line)| (key, line.tasks)).collect();
-        let stuck: Vec<_> = self.keys.iter().map(|(slot, key, _)| (slot, key.clone())).collect();
-        lines.extend(
-            stuck.into_iter().map(|(slot, key)| (key, mem::take(&mut self.keys[slot].tasks))),
-        );
+        let stuck = self.keys.iter().filter(|(_, _, line)| !line.tasks.is_empty());
+        // The tasks of a key that cannot be cloned come if its worker ever returns.
+        let stuck = stuck.filter_map(|(slot, key, _)| Some((slot, contain(|| key.clone()).ok()?)));
+        for (slot, key) in stuck.collect::<Vec<_>>() {
+            lines.push((key, mem::take(&mut self.keys[slot].tasks)));
+        }
         (lines, mem::take(&mut self.intake.queue.lock().tasks))
     }
 
     fn hand_over((lines, unsorted): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
-        let with_keys = |(key, tasks): (K, Tasks<T>)| {
-            tasks.into_iter().map(move |(task, _)| (key.clone(), task))
-        };
-        let unsorted = unsorted.into_iter().map(|(_, key, task, _)| (key, task));
-        let all = lines.into_iter().flat_map(with_keys).chain(unsorted);
-        hand_over(all, callbacks.on_unfinished.as_deref(), gate);
+        let callback = callbacks.on_unfinished.as_deref();
+        for (key, tasks) in lines {
+            for (task, _) in tasks {
+                let mut copy = None;
+                give_up(gate, || copy = callback.map(|_| key.clone()));
+                give_up(gate, || callback.zip(copy).map_or((), |(give, key)| give(key, task)));
+            }
+            give_up(gate, || drop(key));
+        }
+        hand_over(unsorted.into_iter().map(|(_, key, task, _)| (key, task)), callback, gate);
     }
 
     fn status(&self, clock: &mut Clock) -> EngineStatus {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use creel_core::{Activity, EngineStatus, Gate, InvalidSetting, Stage, Time};
+use creel_core::{Activity, EngineStatus, Gate, InvalidSetting, Stage, Time, contain};
 use creel_service::{Engine, ServiceContext};
 
 use super::worker::Seat;
-use super::{MAX_WORKERS, Plan, Pool, State};
+use super::{MAX_WORKERS, Plan, Pool, State, guard};
 
 impl<P: Plan> Pool<P> {
     fn thread_name(&self, seat: usize) -> String {
@@ -67,7 +67,7 @@ impl<P: Plan> Engine for Pool<P> {
             cx.spawn_worker(self.thread_name(seat), &self.gate, move || {
                 let _halt = HaltOnPanic(&pool, seat);
                 pool.work(seat, &callbacks, &worker_cx);
-                pool.hand_over_late(&callbacks);
+                guard(&worker_cx, "a destructor", || pool.hand_over_late(&callbacks));
             })?;
         }
         Ok(())
@@ -109,14 +109,15 @@ impl<P: Plan> Engine for Pool<P> {
         closed
     }
 
-    fn report(self: Arc<Self>) -> u64 {
+    fn report(self: Arc<Self>, panics: &mut Vec<anyhow::Error>) -> u64 {
         let mut state = self.lock();
         let Some(callbacks) = state.callbacks.take() else { return 0 };
         let State { plan, clock, .. } = &mut *state;
         let leftovers = plan.take_leftovers();
         let totals = plan.status(clock).totals;
         drop(state);
-        P::hand_over(leftovers, &callbacks, &self.gate);
+        panics.extend(contain(|| P::hand_over(leftovers, &callbacks, &self.gate)).err());
+        panics.extend(contain(|| drop(callbacks)).err());
         totals.pending + totals.reported
     }
 

@@ -109,16 +109,26 @@ pub fn guard(cx: &ServiceContext, what: &'static str, code: impl FnOnce()) {
     }
 }
 
-/// Gives each leftover to the user's callback, or drops it. The stop fails anyway, so a panic is
-/// only logged.
-pub fn hand_over<K, T>(
+/// Gives an unfinished task to the user, or drops it. The stop fails anyway, so a panic is only
+/// logged.
+pub(crate) fn give_up(gate: &Gate, code: impl FnOnce()) {
+    if let Err(panic) = contain(code) {
+        log::error!("`{}`: giving up an unfinished task {panic}", gate.path());
+    }
+}
+
+/// Gives each leftover to the user's callback, or drops it.
+pub(crate) fn hand_over<K, T>(
     leftovers: impl IntoIterator<Item = (K, T)>,
     callback: Option<&(dyn Fn(K, T) + Send + Sync)>,
     gate: &Gate,
 ) {
     for (key, task) in leftovers {
-        if let Err(panic) = contain(|| callback.map(|callback| callback(key, task))) {
-            log::error!("`{}`: giving up an unfinished task {panic}", gate.path());
+        if let Some(callback) = callback {
+            give_up(gate, || callback(key, task));
+        } else {
+            give_up(gate, || drop(key));
+            give_up(gate, || drop(task));
         }
     }
 }

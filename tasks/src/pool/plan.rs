@@ -61,7 +61,7 @@ pub trait Plan: Send + Sized + 'static {
     /// Takes out all that is not running.
     fn take_leftovers(&mut self) -> Self::Leftovers;
 
-    /// Hands that over, outside the lock.
+    /// Hands that over, outside the lock. Once that is done, a destructor's panic may go on.
     fn hand_over(leftovers: Self::Leftovers, callbacks: &Self::Callbacks, gate: &Gate);
 
     /// The counters. The pool adds refusals and running callbacks and, once the leftovers have been

@@ -94,6 +94,11 @@ impl<K, V> KeyTable<K, V> {
     pub fn iter(&self) -> impl Iterator<Item = (u32, &K, &V)> {
         self.slots.iter().map(|(slot, (_, key, value))| (slot as u32, key, value))
     }
+
+    /// Each key with its value.
+    pub fn into_entries(self) -> impl Iterator<Item = (K, V)> {
+        self.slots.into_iter().map(|(_, (_, key, value))| (key, value))
+    }
 }
 
 impl<K, V> Index<u32> for KeyTable<K, V> {
