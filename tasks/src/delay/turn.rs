@@ -180,6 +180,8 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         let Attempt { key, mut task, processor, cause, backoff, expiry } = attempt;
         if expiry && cx.is_stopping() {
             // Those who ping stop before the engines do, so this silence says nothing of the key.
+            // No room is made any more, and a halted gate lets the tree's threads in without it.
+            gate.halt();
             (turn.failed, turn.retry) = (false, Some((key, task, Duration::MAX)));
             return;
         }
