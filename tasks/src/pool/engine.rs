@@ -1,14 +1,58 @@
 //! The pool as the tree sees it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use creel_core::sync::MutexGuard;
 use creel_core::{Activity, EngineStatus, Gate, InvalidSetting, Stage, Time, contain};
 use creel_service::{Engine, ServiceContext};
 
 use super::worker::Seat;
 use super::{MAX_WORKERS, Plan, Pool, State, guard};
 
+/// How long the tree's own threads wait for the lock, before they see to their deadlines.
+const LOOK: Duration = Duration::from_millis(20);
+/// How long the status waits for the lock, before it says that user code is stuck under it.
+const STUCK: Duration = Duration::from_secs(1);
+
 impl<P: Plan> Pool<P> {
+    /// Locks for the wait for idle. A key or a merge function may hang under the lock, so this gives
+    /// up, and has the runner look again.
+    fn look(&self) -> Option<MutexGuard<'_, State<P>>> {
+        let state = self.state.try_lock_for(LOOK);
+        if let (None, Some(runtime)) = (&state, self.gate.runtime()) {
+            runtime.runner.notify();
+        }
+        state
+    }
+
+    /// As [`Engine::idle`].
+    pub(super) fn idle_in(&self, state: &State<P>) -> Option<u64> {
+        state.plan.settle(|accepted, has_work| self.is_idle(state, has_work).then_some(accepted))
+    }
+
+    /// As [`Engine::status`].
+    pub(super) fn status_in(&self, state: &mut State<P>) -> EngineStatus {
+        let State { plan, clock, crew, callbacks, .. } = state;
+        let mut status = plan.status(clock);
+        status.totals.refused = self.gate.refused();
+        if callbacks.is_none() {
+            for stats in status.groups.values_mut().chain([&mut status.totals]) {
+                stats.reported += std::mem::take(&mut stats.pending);
+                stats.oldest = None;
+            }
+        }
+        let now = self.gate.now();
+        for (index, seat) in crew.seats.iter_mut().enumerate().filter(|(_, seat)| seat.busy) {
+            let what = seat
+                .work
+                .map_or("a callback or a destructor".to_owned(), |work| plan.describe(work));
+            let elapsed = now - *seat.seen.get_or_insert(now);
+            status.running.push(Activity::new(what, self.thread_name(index), elapsed));
+        }
+        status
+    }
+
     fn thread_name(&self, seat: usize) -> String {
         format!("{}-{seat}", self.gate.name())
     }
@@ -86,12 +130,13 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn idle(&self) -> Option<u64> {
-        let state = self.lock();
-        state.plan.settle(|accepted, has_work| self.is_idle(&state, has_work).then_some(accepted))
+        self.idle_in(&*self.look()?)
     }
 
     fn close(&self, force: bool) -> bool {
-        let mut state = self.lock();
+        let Some(mut state) = (if force { Some(self.lock()) } else { self.look() }) else {
+            return false;
+        };
         let closed = state.plan.settle(|_, has_work| {
             let closes = force || self.is_idle(&state, has_work);
             if closes && has_work {
@@ -122,29 +167,17 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn status(&self) -> EngineStatus {
-        let mut state = self.lock();
-        let State { plan, clock, crew, callbacks, .. } = &mut *state;
-        let mut status = plan.status(clock);
-        status.totals.refused = self.gate.refused();
-        if callbacks.is_none() {
-            for stats in status.groups.values_mut().chain([&mut status.totals]) {
-                stats.reported += std::mem::take(&mut stats.pending);
-                stats.oldest = None;
-            }
+        if let Some(mut state) = self.state.try_lock_for(STUCK) {
+            return self.status_in(&mut state);
         }
-        let now = self.gate.now();
-        for (index, seat) in crew.seats.iter_mut().enumerate().filter(|(_, seat)| seat.busy) {
-            let what = seat
-                .work
-                .map_or("a callback or a destructor".to_owned(), |work| plan.describe(work));
-            let elapsed = now - *seat.seen.get_or_insert(now);
-            status.running.push(Activity::new(what, self.thread_name(index), elapsed));
-        }
+        let mut status = EngineStatus::default();
+        let what = "a key's Eq or Clone, or a merge function, under the engine's lock";
+        status.running.push(Activity::new(what.to_owned(), "unknown".to_owned(), STUCK));
         status
     }
 
     fn sample(&self) -> bool {
-        let mut state = self.lock();
+        let Some(mut state) = self.state.try_lock_for(LOOK) else { return true };
         let now = self.gate.now();
         for seat in state.crew.seats.iter_mut().filter(|seat| seat.busy) {
             seat.seen.get_or_insert(now);

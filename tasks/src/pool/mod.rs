@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn};
 use creel_core::{Gate, WaitError, contain};
-use creel_service::{Engine, Owned, ServiceContext};
+use creel_service::{Owned, ServiceContext};
 
 pub use plan::{Clock, Plan};
 pub use table::{KeyHash, KeyTable};
@@ -94,8 +94,10 @@ impl<P: Plan> Pool<P> {
     pub fn wait_idle(&self, timeout: Duration) -> Result<(), WaitError> {
         self.gate.may_wait_for_all()?;
         self.gate.wait(&self.gate.changed, timeout, || {
-            let accepted = self.idle()?;
-            let left = Some(self.status().totals).filter(|now| now.accepted == accepted)?;
+            let mut state = self.lock();
+            let accepted = self.idle_in(&state)?;
+            let left = self.status_in(&mut state).totals;
+            let left = Some(left).filter(|now| now.accepted == accepted)?;
             Some(if left.pending + left.reported > 0 { Err(WaitError::Stopped) } else { Ok(()) })
         })?
     }
