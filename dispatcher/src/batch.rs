@@ -2,10 +2,10 @@
 //! the order between types.
 
 use std::any::Any;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::sync::Arc;
 
-use creel_core::{Cause, DeadlineKey, Time};
+use creel_core::{Cause, DeadlineKey, Time, claim_stretch, push_claiming, starts_stretch};
 
 use crate::consumer::Routes;
 use crate::counters::RouteCounters;
@@ -69,27 +69,6 @@ impl<E: Send + 'static> Lane for Vec<E> {
     }
 }
 
-/// How many values make a stretch of about 2 KiB.
-const fn stretch<T>() -> usize {
-    (2048usize.div_ceil(if size_of::<T>() == 0 { 1 } else { size_of::<T>() })).next_power_of_two()
-}
-
-#[inline(always)]
-fn starts_stretch<T>(buffer: &[T]) -> bool {
-    buffer.len().is_multiple_of(const { stretch::<T>() })
-}
-
-/// Writes to each cache line of the next stretch. The other core has read those lines last, and an
-/// unlock waits for every write before it: this way it waits for them all at once, not one by one.
-#[inline(never)]
-fn claim_stretch<T>(buffer: &mut Vec<T>) {
-    buffer.reserve(stretch::<T>());
-    let per_line = (64 / size_of::<T>().max(1)).max(1);
-    for spare in buffer.spare_capacity_mut()[..stretch::<T>()].iter_mut().step_by(per_line) {
-        *spare = MaybeUninit::zeroed();
-    }
-}
-
 pub(crate) fn trim<T>(buffer: &mut Vec<T>) {
     if buffer.capacity() * size_of::<T>() > KEEP_BYTES {
         buffer.shrink_to_fit();
@@ -117,19 +96,26 @@ pub(crate) struct Batch {
 impl Batch {
     #[inline(always)]
     pub(crate) fn push<E: Send + 'static>(&mut self, route: u32, event: E) {
-        let lane = self.lanes.get_mut(route as usize).and_then(Option::as_deref_mut);
-        match lane.and_then(|lane| (lane as &mut dyn Any).downcast_mut::<Vec<E>>()) {
+        match self.lane(route) {
             Some(lane) if !starts_stretch(lane) => lane.push(event),
             _ => self.begin_stretch(route).push(event),
         }
         self.log(route, 1);
     }
 
-    /// As `push`, for the consumer, which reads what it has written itself.
+    /// As `push`, for the consumer, whose own cache lines need no claiming.
     #[inline(always)]
     pub(crate) fn push_own<E: Send + 'static>(&mut self, route: u32, event: E) {
-        self.lane_to_fill(route).push(event);
+        match self.lane(route) {
+            Some(lane) if !Vec::is_empty(lane) => lane.push(event),
+            _ => self.lane_to_fill(route).push(event),
+        }
         self.log(route, 1);
+    }
+
+    #[inline(always)]
+    fn lane<E: 'static>(&mut self, route: u32) -> Option<&mut Vec<E>> {
+        (self.lanes.get_mut(route as usize)?.as_deref_mut()? as &mut dyn Any).downcast_mut()
     }
 
     #[inline(never)]
@@ -152,7 +138,7 @@ impl Batch {
     }
 
     /// A lane to which the caller adds at least one event.
-    #[inline(always)]
+    #[inline(never)]
     fn lane_to_fill<E: Send + 'static>(&mut self, route: u32) -> &mut Vec<E> {
         if self.lanes.get(route as usize).is_none_or(Option::is_none) {
             self.add_lane(route, || Box::new(Vec::<E>::new()));
@@ -185,10 +171,7 @@ impl Batch {
     #[inline]
     fn close_run(&mut self) {
         if self.open.count > 0 {
-            if starts_stretch(&self.runs) && !self.runs.is_empty() {
-                claim_stretch(&mut self.runs);
-            }
-            self.runs.push(self.open);
+            push_claiming(&mut self.runs, self.open);
         }
     }
 
@@ -209,12 +192,14 @@ impl Batch {
         (later.len, later.open.count) = (0, 0);
     }
 
-    /// Swaps the log for an empty one. The caller empties the `touched` lanes.
+    /// Moves the log into `log`. The caller empties the `touched` lanes.
     #[inline]
     pub(crate) fn take_log(&mut self, log: &mut Vec<Run>) {
-        self.close_run();
         log.clear();
-        mem::swap(&mut self.runs, log);
+        if !self.runs.is_empty() {
+            mem::swap(&mut self.runs, log);
+        }
+        log.extend(Some(self.open).filter(|run| run.count > 0));
         (self.len, self.open.count) = (0, 0);
     }
 

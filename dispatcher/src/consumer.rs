@@ -10,6 +10,7 @@ use creel_core::{Cause, Time, contain};
 use crate::EventContext;
 use crate::batch::{CONTROL, Control, KEEP_BYTES, Note, Run, trim};
 use crate::counters::RouteCounters;
+use crate::inbox::Shared;
 use crate::route::{Route, TypedRoute};
 
 /// Indexed by route.
@@ -99,12 +100,12 @@ impl Consumer {
 
     /// Handles up to `budget` events of the current batch. It ends early if the gate is halted.
     #[inline(always)]
-    pub(crate) fn run(&mut self, budget: u64) {
+    pub(crate) fn run(&mut self, budget: u64, shared: &Shared) {
         let end = self.cx.done.saturating_add(budget);
         // Up to here, no event has a note and no flush can end.
         let mut plain_until = self.plain_until().min(end);
         while let Some(&Run { route, count }) = self.log.get(self.at) {
-            let gate = &self.cx.handle.shared.gate;
+            let gate = &*shared.gate;
             if gate.needs_attention() {
                 gate.made_room();
                 if gate.is_halted() {
@@ -113,7 +114,7 @@ impl Consumer {
             }
             let plain = plain_until.saturating_sub(self.cx.done).min(count.into()) as u32;
             let handled = if plain > 0 && route != CONTROL {
-                self.routes.loaded(route).run(plain, &mut self.cx)
+                self.routes.loaded(route).run(plain, shared, &mut self.cx)
             } else {
                 self.settle_flushes();
                 if self.cx.done == end {

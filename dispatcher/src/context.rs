@@ -69,22 +69,33 @@ impl EventContext {
     /// if the [headroom](crate::DispatcherBuilder::headroom) above the capacity is used up.
     #[inline]
     pub fn post<E: Send + 'static>(&mut self, event: E) -> Result<(), Refused<E>> {
-        let plain = self.tail < self.unchecked_until && !self.handle.shared.dirty.load(Acquire);
-        let route = match self.directory.route_of::<E>() {
-            Some(route) if plain => route,
-            _ => match self.check::<E>() {
-                Ok(route) => route,
-                Err(reason) => return Err(self.handle.shared.refuse::<E, _>(reason, event)),
-            },
-        };
+        if self.tail < self.unchecked_until
+            && !self.handle.shared.dirty.load(Acquire)
+            && let Some(route) = self.directory.route_of::<E>()
+        {
+            self.push(route, event);
+            return Ok(());
+        }
+        self.post_checked(event)
+    }
+
+    #[inline(never)]
+    fn post_checked<E: Send + 'static>(&mut self, event: E) -> Result<(), Refused<E>> {
+        match self.check::<E>() {
+            Ok(route) => self.push(route, event),
+            Err(reason) => return Err(self.handle.shared.refuse::<E, _>(reason, event)),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn push<E: Send + 'static>(&mut self, route: u32, event: E) {
         self.next.push_own(route, event);
         self.counters[route as usize].direct.raise();
         self.tail += 1;
         self.handle.shared.progress.tail.store(self.tail, Release);
-        Ok(())
     }
 
-    #[inline(never)]
     fn check<E: 'static>(&mut self) -> Result<u32, Reason> {
         self.pull_if_dirty();
         let shared = &self.handle.shared;

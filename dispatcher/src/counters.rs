@@ -16,10 +16,16 @@ pub(crate) struct Count(AtomicU64);
 impl Count {
     #[inline]
     pub(crate) fn raise(&self) {
-        self.0.store(self.0.load(Relaxed) + 1, Release);
+        self.set(self.0.load(Relaxed) + 1);
     }
 
-    fn get(&self) -> u64 {
+    #[inline]
+    pub(crate) fn set(&self, count: u64) {
+        self.0.store(count, Release);
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
         self.0.load(Acquire)
     }
 }

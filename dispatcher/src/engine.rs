@@ -119,7 +119,7 @@ impl Engine for Shared {
                     return false;
                 }
             }
-            consumer.run(1);
+            consumer.run(1, self);
             true
         };
         !self.gate.is_halted() && self.with_consumer(step) == Some(true)

@@ -6,7 +6,8 @@ use creel_core::{catch, contain, drop_apart, short_type_name};
 
 use crate::EventContext;
 use crate::counters::RouteCounters;
-use crate::route::Queue;
+use crate::inbox::Shared;
+use crate::route::{Queue, lend};
 
 /// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
 pub trait EventHandler<E>: Send + 'static {
@@ -32,6 +33,7 @@ pub(crate) trait Listener<E>: EventHandler<E> {
         guard: &mut Guard,
         queue: &mut Queue<E>,
         count: u32,
+        shared: &Shared,
         cx: &mut EventContext,
     ) -> u32;
 }
@@ -42,10 +44,11 @@ impl<E: 'static, H: EventHandler<E>> Listener<E> for H {
         guard: &mut Guard,
         queue: &mut Queue<E>,
         count: u32,
+        shared: &Shared,
         cx: &mut EventContext,
     ) -> u32 {
-        queue.run(count, cx, |queue, cx| {
-            queue.lend(cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
+        queue.run(count, shared, cx, |events, cx| {
+            lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
         })
     }
 }

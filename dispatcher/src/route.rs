@@ -5,11 +5,13 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
+use creel_core::sync::Ordering::Release;
 use creel_core::{Cause, Time, contain, short_type_name};
 
 use crate::batch::{KEEP_BYTES, Lane, trim, typed};
 use crate::counters::RouteCounters;
 use crate::handler::Guarded;
+use crate::inbox::Shared;
 use crate::leftovers::Callbacks;
 use crate::{EventContext, MultiListenerHandler};
 
@@ -19,7 +21,7 @@ pub(crate) trait Route: Any + Send {
     /// Swaps its emptied buffer for a lane's events. True if they are many.
     fn load(&mut self, lane: &mut dyn Lane) -> bool;
     /// Handles up to `count` events, and at least one. It ends early if the gate needs attention.
-    fn run(&mut self, count: u32, cx: &mut EventContext) -> u32;
+    fn run(&mut self, count: u32, shared: &Shared, cx: &mut EventContext) -> u32;
     /// Handles one event that is timed or traced.
     fn run_noted(&mut self, posted: Option<Time>, cause: Cause, cx: &mut EventContext);
     /// Gives the next event to the callback for unfinished work.
@@ -35,47 +37,51 @@ pub(crate) struct Queue<E> {
     counters: Arc<RouteCounters>,
 }
 
+/// Lends the first event where it lies, and then drops it.
+#[inline(always)]
+pub(crate) fn lend<E>(
+    events: &mut VecDeque<E>,
+    cx: &mut EventContext,
+    deliver: impl FnOnce(&E, &mut EventContext),
+) {
+    if let Some(event) = events.front() {
+        deliver(event, cx);
+    }
+    dispose(events.pop_front(), cx);
+}
+
+#[inline(always)]
+fn dispose<E>(event: Option<E>, cx: &EventContext) {
+    if mem::needs_drop::<E>()
+        && let Err(panic) = contain(|| drop(event))
+    {
+        let event = short_type_name(type_name::<E>());
+        cx.service().fail(panic.context(format!("the destructor of `{event}`")));
+    }
+}
+
 impl<E> Queue<E> {
-    /// Lends the first event where it lies, and then drops it.
-    #[inline(always)]
-    pub(crate) fn lend(
-        &mut self,
-        cx: &mut EventContext,
-        deliver: impl FnOnce(&E, &mut EventContext),
-    ) {
-        if let Some(event) = self.events.front() {
-            deliver(event, cx);
-        }
-        let event = self.events.pop_front();
-        self.finish(event, cx);
-    }
-
-    #[inline(always)]
-    fn finish(&mut self, event: Option<E>, cx: &mut EventContext) {
-        if mem::needs_drop::<E>()
-            && let Err(panic) = contain(|| drop(event))
-        {
-            let event = short_type_name(type_name::<E>());
-            cx.service().fail(panic.context(format!("the destructor of `{event}`")));
-        }
-        self.counters.finished.raise();
-    }
-
     /// As [`Route::run`], with `deliver` for each event.
     #[inline(always)]
     pub(crate) fn run(
         &mut self,
         count: u32,
+        shared: &Shared,
         cx: &mut EventContext,
-        mut deliver: impl FnMut(&mut Self, &mut EventContext),
+        mut deliver: impl FnMut(&mut VecDeque<E>, &mut EventContext),
     ) -> u32 {
-        let mut handled = 0;
+        // In locals, so that nothing is loaded again after each handler.
+        let first = cx.done;
+        let (gate, counters, events) = (&*shared.gate, &*self.counters, &mut self.events);
+        let (mut done, mut finished) = (first, counters.finished.get());
         loop {
-            deliver(self, cx);
-            cx.advance();
-            handled += 1;
-            if handled == count || cx.handle.shared.gate.needs_attention() {
-                return handled;
+            deliver(events, cx);
+            (done, finished) = (done + 1, finished + 1);
+            counters.finished.set(finished);
+            cx.done = done;
+            shared.progress.done.store(done, Release);
+            if done - first == u64::from(count) || gate.needs_attention() {
+                return (done - first) as u32;
             }
         }
     }
@@ -90,29 +96,29 @@ pub(crate) struct TypedRoute<E> {
 /// Gives the queue's first event to all of its type's handlers.
 #[inline(always)]
 fn deliver<E: 'static>(
-    queue: &mut Queue<E>,
+    events: &mut VecDeque<E>,
     listeners: &mut MultiListenerHandler<E>,
     owner: &mut Option<Guarded<Owner<E>>>,
     cx: &mut EventContext,
 ) {
     let Some(Guarded { guard, handler }) = owner else {
         if listeners.listeners.is_empty() {
-            miss(&queue.counters, cx);
+            miss::<E>(cx);
         }
-        return queue.lend(cx, |event, cx| listeners.fan_out(event, cx));
+        return lend(events, cx, |event, cx| listeners.fan_out(event, cx));
     };
-    let mut event = queue.events.pop_front();
+    let mut event = events.pop_front();
     event.iter().for_each(|event| listeners.fan_out(event, cx));
     guard.call::<E>(cx, |cx| event.take().map_or(Ok(()), |event| handler(event, cx)));
-    queue.finish(event, cx);
+    dispose(event, cx);
 }
 
 /// Only a timer's event can outlast the last handler of its type.
 #[cold]
-fn miss(counters: &RouteCounters, cx: &EventContext) {
+fn miss<E: 'static>(cx: &EventContext) {
     cx.set_running(u64::MAX);
-    counters.missed.raise();
-    log::warn!("`{}` has no handler left for `{}`", cx.service().path(), counters.name);
+    cx.count::<E>(|counters| counters.missed.raise());
+    log::warn!("`{}` has no handler left for `{}`", cx.service().path(), type_name::<E>());
 }
 
 impl<E: Send + 'static> TypedRoute<E> {
@@ -131,7 +137,8 @@ impl<E: Send + 'static> TypedRoute<E> {
         let gate = cx.handle.shared.gate.clone();
         let span = self.queue.events.front().and_then(|event| gate.trace(event, cause));
         let times = posted.map(|posted| (posted, gate.now()));
-        deliver(&mut self.queue, &mut self.listeners, &mut self.owner, cx);
+        deliver(&mut self.queue.events, &mut self.listeners, &mut self.owner, cx);
+        self.queue.counters.finished.raise();
         if let Some((posted, began)) = times {
             let ended = gate.now();
             let (waiting, handling) = &mut *self.queue.counters.timings.lock();
@@ -142,9 +149,9 @@ impl<E: Send + 'static> TypedRoute<E> {
     }
 
     #[inline(never)]
-    fn run_all(&mut self, count: u32, cx: &mut EventContext) -> u32 {
+    fn run_all(&mut self, count: u32, shared: &Shared, cx: &mut EventContext) -> u32 {
         let Self { queue, listeners, owner } = self;
-        queue.run(count, cx, |queue, cx| deliver(queue, listeners, owner, cx))
+        queue.run(count, shared, cx, |events, cx| deliver(events, listeners, owner, cx))
     }
 
     /// Lends the emptied buffer as a vector. Neither conversion copies.
@@ -162,11 +169,13 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
         self.queue.events.len() * size_of::<E>() > KEEP_BYTES / 2
     }
 
-    fn run(&mut self, count: u32, cx: &mut EventContext) -> u32 {
+    fn run(&mut self, count: u32, shared: &Shared, cx: &mut EventContext) -> u32 {
         let Self { queue, listeners, owner } = self;
         match (&mut listeners.listeners[..], &owner) {
-            ([Guarded { guard, handler }], None) => handler.run_alone(guard, queue, count, cx),
-            _ => self.run_all(count, cx),
+            ([Guarded { guard, handler }], None) => {
+                handler.run_alone(guard, queue, count, shared, cx)
+            }
+            _ => self.run_all(count, shared, cx),
         }
     }
 

@@ -22,7 +22,7 @@ impl Shared {
         while !self.gate.is_halted() {
             let pulled = consumer.gather();
             if consumer.has_batch() {
-                consumer.run(u64::MAX);
+                consumer.run(u64::MAX, self);
                 if pulled > 1 && consumer.cx.next.len == 0 && self.dirty.load(Acquire) {
                     self.linger();
                 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, Release};
-use creel_core::{Cause, Patience, Refused};
+use creel_core::sync::lock_in_turn;
+use creel_core::{Cause, Patience, Refused, push_claiming};
 use creel_service::{Owned, engine_service};
 
 use crate::pool::{KeyHash, Pool};
@@ -141,7 +142,7 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         let (gate, intake, hash) = (&self.pool.gate, &*self.intake, KeyHash::of(&key));
         let is_first =
             gate.admit(type_name::<T>(), (key, task), patience, |(key, task), over| {
-                let mut queue = intake.queue.lock();
+                let mut queue = lock_in_turn(&intake.queue);
                 if queue.accepted - queue.finished >= queue.limits.capacity as u64 {
                     queue.finished = intake.finished.load(Acquire);
                 }
@@ -154,7 +155,7 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
                     queue.since = gate.now();
                     intake.has_tasks.store(true, Release);
                 }
-                queue.tasks.push((hash, key, task, Cause::current()));
+                push_claiming(&mut queue.tasks, (hash, key, task, Cause::current()));
                 queue.accepted += 1;
                 Ok(is_first)
             })?;
