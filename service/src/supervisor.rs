@@ -30,6 +30,8 @@ pub(crate) struct Supervision {
     window: Duration,
     /// The failures within the window.
     failures: VecDeque<Time>,
+    /// The failed child's error, kept so that its destructor runs in a step that has a deadline.
+    last: Option<Failure>,
 }
 
 impl Supervisor {
@@ -44,6 +46,7 @@ impl Supervisor {
             restarts: 5,
             window: Duration::from_secs(60),
             failures: VecDeque::new(),
+            last: None,
         };
         Self { name: name.into(), supervision: Some(supervision) }
     }
@@ -82,6 +85,8 @@ fn build_child(supervisor: &Arc<Node>, origin: Origin) -> anyhow::Result<()> {
         let mut life = supervisor.life.lock();
         life.extras().supervision.iter_mut().for_each(|s| std::mem::swap(&mut s.factory, factory));
     };
+    let last = supervisor.life.lock().extras().supervision.as_mut().and_then(|s| s.last.take());
+    drop(last);
     let mut factory = None;
     swap(&mut factory);
     let child = contain(|| factory.as_mut().map(|make| make()));
@@ -98,6 +103,7 @@ impl Supervision {
         let (restarts, window) = (self.restarts, self.window);
         while self.failures.pop_front_if(|failed| now - *failed >= window).is_some() {}
         self.failures.push_back(now);
+        self.last = Some(last.clone());
         let failures = self.failures.len().try_into().unwrap_or(u32::MAX);
         self.backoff.max_retries(restarts).delay(failures).ok_or(BudgetSpent {
             restarts,

@@ -90,12 +90,12 @@ impl<T> Mutex<T> {
         MutexGuard { mutex: self, held: Some(held) }
     }
 
-    /// Takes the lock if it is free.
     /// No holder hangs in a model, so the timeout never passes.
     pub fn try_lock_for(&self, _: std::time::Duration) -> Option<MutexGuard<'_, T>> {
         Some(self.lock())
     }
 
+    /// Takes the lock if it is free.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         let held = match self.0.try_lock() {
             Ok(held) => held,
