@@ -204,7 +204,12 @@ pub fn drop_apart<T>(values: impl IntoIterator<Item = T>) {
     }
 }
 
+/// A value of any type, which can only be dropped.
+pub trait Erased {}
+
+impl<T> Erased for T {}
+
 /// Boxes a value, so that it can be dropped in one sequence with values of other types.
-pub fn erase<'a>(value: impl Send + 'a) -> Box<dyn Send + 'a> {
+pub fn erase<'a>(value: impl Sized + 'a) -> Box<dyn Erased + 'a> {
     Box::new(value)
 }

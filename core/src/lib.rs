@@ -21,7 +21,8 @@ mod waits;
 
 pub use deadlines::{DeadlineKey, DeadlineQueue};
 pub use error::{
-    InvalidSetting, Panic, Reason, Refused, WaitError, catch, contain, drop_apart, drop_each, erase,
+    Erased, InvalidSetting, Panic, Reason, Refused, WaitError, catch, contain, drop_apart,
+    drop_each, erase,
 };
 pub use gate::{Gate, Limits, Patience, Stage};
 pub use retry::RetryPolicy;

@@ -99,7 +99,10 @@ impl Guard {
         let event = short_type_name(type_name::<E>());
         let error = error.context(format!("the handler of `{event}` registered at {}", self.site));
         if self.logs_failures {
-            let _ = contain(move || log::error!("`{}`: {error:#}", cx.service().path()));
+            let path = &cx.service().path();
+            if let Err(panic) = contain(move || log::error!("`{path}`: {error:#}")) {
+                log::error!("`{path}`: printing or dropping an error {panic}");
+            }
         } else {
             self.failed = true;
             cx.service().fail(error);

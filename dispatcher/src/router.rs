@@ -4,7 +4,7 @@ use std::fmt::{self, Debug};
 use std::hash::Hash;
 
 use anyhow::Result;
-use creel_core::drop_apart;
+use creel_core::{drop_apart, erase};
 use creel_state::{Event, Kinds, Machine, Outcome, State, Table, TransitionError};
 use foldhash::HashMap;
 
@@ -191,20 +191,24 @@ where
         };
         let (restored, data) = create(&to.id, &to.event, cx)?;
         let mut machine = self.table.machine_in(restored.unwrap_or(self.table.initial()), data);
-        if restored.is_none()
-            && let Err(error) = machine.fire_ref(&to.event, cx)
-        {
-            let outcome = self.failed(to, machine.state(), error, cx);
-            // Not left to the end of the scope, where its panic would leak the error.
-            drop(machine);
-            return outcome;
-        }
-        if machine.is_finished() {
-            return (self.on_finish)(to.id.clone(), machine.state(), machine.into_data(), cx);
-        }
-        let timeout = Self::timeout(&self.table, &to.id, machine.state(), cx)?;
-        self.entities.insert(to.id.clone(), Entity { machine, timeout });
-        Ok(())
+        let fired = restored.is_none().then(|| machine.fire_ref(&to.event, cx));
+        let state = machine.state();
+        let outcome = match fired {
+            Some(Err(error)) => self.failed(to, state, error, cx),
+            _ if machine.is_finished() => {
+                return (self.on_finish)(to.id.clone(), state, machine.into_data(), cx);
+            }
+            _ => match Self::timeout(&self.table, &to.id, state, cx) {
+                Ok(timeout) => {
+                    self.entities.insert(to.id.clone(), Entity { machine, timeout });
+                    return Ok(());
+                }
+                Err(error) => Err(error),
+            },
+        };
+        // Not left to the end of the scope, where its panic would leak the error.
+        drop(machine);
+        outcome
     }
 
     #[inline]
@@ -245,7 +249,11 @@ where
         let fired = entity.machine.fire_ref(&to.event, cx);
         let state = entity.machine.state();
         match fired {
-            Ok(Outcome::Entered) if entity.machine.is_finished() => self.forget(&to.id, cx),
+            Ok(Outcome::Entered) if entity.machine.is_finished() => {
+                // First, because the timer has a copy of the id, and both could panic when dropped.
+                entity.timeout = Timeout(None);
+                self.forget(&to.id, cx)
+            }
             Ok(Outcome::Entered) => {
                 entity.timeout = Self::timeout(&self.table, &to.id, state, cx)?;
                 Ok(())
@@ -258,7 +266,7 @@ where
 
 impl<I, S, E, D> Drop for Router<I, S, E, D> {
     fn drop(&mut self) {
-        drop_apart(self.entities.drain());
+        drop_apart(self.entities.drain().flat_map(|(id, entity)| [erase(id), erase(entity)]));
     }
 }
 

@@ -50,12 +50,13 @@ pub(crate) fn spawn_for(
         move || {
             let _role = role.enter(&node.tree.runtime);
             let body = body.lock().take();
-            let Some(Err(error)) = body.map(catch) else { return };
+            let Some(Err(mut error)) = body.map(catch) else { return };
             if node.is_stopping() && is_refusal_by_stop(&error) {
-                let _ = contain(|| drop(error));
-            } else {
-                node.tree.fail(&node, Phase::Run, error.context(format!("thread `{name}`")));
+                // It holds the value that was refused.
+                let Err(panic) = contain(|| drop(error)) else { return };
+                error = panic;
             }
+            node.tree.fail(&node, Phase::Run, error.context(format!("thread `{name}`")));
         }
     };
     let mut life = node.life.lock();

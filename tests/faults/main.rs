@@ -12,6 +12,7 @@ mod checks;
 mod dispatcher;
 mod logged;
 mod plan;
+mod rare;
 mod run;
 mod scheduler;
 mod tasks;

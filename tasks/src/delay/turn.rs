@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use creel_core::sync::thread_local;
 use creel_core::{
-    Cause, EngineStatus, Gate, InvalidSetting, Time, contain, drop_apart, drop_each, erase,
+    Cause, EngineStatus, Erased, Gate, InvalidSetting, Time, contain, drop_apart, drop_each, erase,
 };
 use creel_service::ServiceContext;
 
@@ -122,7 +122,7 @@ impl<K: Key, T> Schedule<K, T> {
 impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     type Turn = Turn<K, T>;
     type Callbacks = Callbacks<K, T>;
-    type Leftovers = (Vec<(K, T)>, Vec<Box<dyn Send>>);
+    type Leftovers = (Vec<(K, T)>, Vec<Box<dyn Erased>>);
 
     fn check(&self, callbacks: &Callbacks<K, T>) -> anyhow::Result<()> {
         let unlimited = self.retry.delay(u32::MAX).is_some();

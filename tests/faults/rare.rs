@@ -1,0 +1,127 @@
+//! Faults that a short campaign seldom reaches, or whose message matters.
+
+use std::hash::{Hash, Hasher};
+use std::time::Duration;
+
+use creel::{
+    AsyncDispatcher, CompositeService, Deadlines, DelayEngine, EventContext, Overrun, Router,
+    Service, ServiceContext, ServiceHandle, ServiceState, Supervisor, Table, To, events, states,
+};
+
+use crate::common::{Hold, background, started};
+
+/// A started tree with a short stop deadline.
+fn hasty(child: impl Service) -> ServiceHandle {
+    let deadlines = Deadlines::default().stop(Duration::from_millis(50));
+    started(CompositeService::new("root").with(child).with_deadlines(deadlines))
+}
+
+#[test]
+fn a_merge_that_hangs_shows_in_the_status_and_does_not_keep_stop_from_returning() {
+    let hold = Hold::new();
+    let merging = hold.clone();
+    let engine = DelayEngine::<u8, ()>::builder("delay").processor(|_, _| Ok(()));
+    let engine = engine.merge(move |_, _| merging.here()).build();
+    let tasks = engine.handle();
+    let tree = hasty(engine);
+    let adding = background(move || (0..2).try_for_each(|_| tasks.add(0, (), Duration::MAX)));
+    hold.reached();
+
+    let (status, stopped) = background(move || (tree.status(), tree.stop())).join();
+    assert!(status.to_string().contains("a merge function"), "{status}");
+    let error = stopped.unwrap_err().to_string();
+    assert!(error.contains("`root/delay` failed") && error.contains("a merge function"), "{error}");
+    hold.release();
+    adding.join().unwrap();
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("stuck")]
+struct StuckWhenDropped(Hold);
+
+impl Drop for StuckWhenDropped {
+    fn drop(&mut self) {
+        self.0.here();
+    }
+}
+
+/// Fails once it is told to.
+struct Crashing(Option<StuckWhenDropped>, crossbeam_channel::Receiver<()>);
+
+impl Service for Crashing {
+    fn name(&self) -> &str {
+        "crashing"
+    }
+
+    fn start(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
+        let (Some(error), told) = (self.0.take(), self.1.clone()) else { return Ok(()) };
+        Ok(cx.spawn("crash", move |_| told.recv().map(|()| Err(error.into()))?)?)
+    }
+}
+
+#[test]
+fn the_destructor_of_a_supervised_childs_error_has_a_deadline() {
+    let hold = Hold::new();
+    let (crash, told) = crossbeam_channel::unbounded();
+    let mut error = Some(StuckWhenDropped(hold.clone()));
+    let tree = hasty(Supervisor::new("keep", move || Crashing(error.take(), told.clone())));
+    crash.send(()).unwrap();
+    hold.reached();
+
+    let stopping = tree.clone();
+    let error = background(move || stopping.stop()).join().unwrap_err();
+    assert!(error.failure().unwrap().find::<Overrun>().is_some(), "{error}");
+    assert_eq!(tree.state(), ServiceState::Stopped);
+    hold.release();
+}
+
+/// The router's copies panic when they are dropped.
+#[derive(Debug, Default)]
+struct Id {
+    is_copy: bool,
+}
+
+impl PartialEq for Id {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Id {}
+
+impl Hash for Id {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl Clone for Id {
+    fn clone(&self) -> Self {
+        Self { is_copy: true }
+    }
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        assert!(!self.is_copy, "a copy was dropped");
+    }
+}
+
+states! { enum Door { Shut, Open, Gone } }
+
+struct Push;
+events! { enum DoorEvent { Push } }
+
+#[test]
+fn an_id_that_panics_in_both_the_router_and_its_timer_fails_the_dispatcher_without_an_abort() {
+    let table = Table::<Door, DoorEvent, (), EventContext>::builder(Door::Shut)
+        .arc::<Push>(Door::Shut, Door::Open)
+        .arc::<Push>(Door::Open, Door::Gone)
+        .timeout(Door::Open, Duration::MAX, || Push)
+        .finals([Door::Gone]);
+    let dispatcher = AsyncDispatcher::new("doors");
+    let events = dispatcher.handle();
+    events.register(Router::new(table.build().unwrap()).create_on::<Push>(|_: &Id, _, _| Ok(())));
+    let tree = started(dispatcher);
+    events.post_all([(); 2].map(|()| To::<_, DoorEvent>::new(Id::default(), Push))).unwrap();
+    let error = background(move || tree.wait()).join().unwrap_err().to_string();
+    assert!(error.contains("a copy was dropped"), "{error}");
+}
