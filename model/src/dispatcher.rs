@@ -237,3 +237,38 @@ fn two_full_dispatchers_that_post_to_each_other_finish() {
         });
     }
 }
+
+#[test]
+fn flush_returns_while_a_later_event_holds_the_dispatcher_up() {
+    struct HoldUp;
+
+    check(|| {
+        let (dispatcher, events, log) = logging(builder());
+        let steps = Log::new();
+        let (first, later) = (steps.clone(), steps.clone());
+        events.on(move |_: &Event, _| {
+            first.wait_for("posted");
+            Ok(())
+        });
+        events.on(move |_: &HoldUp, _| {
+            later.wait_for("flushed");
+            Ok(())
+        });
+        let tree = start(dispatcher)?;
+        events.post::<Event>(('a', 0))?;
+        let (flusher, flushed) = (events.clone(), steps.clone());
+        let flusher = spawn(move || {
+            flusher.flush().unwrap();
+            assert_eq!(log.all(), [('a', 0)]);
+            flushed.push("flushed");
+        });
+        // Nothing shows that a flush has begun. It takes a few steps, and is offered a thousand.
+        (0..1000).for_each(|_| shuttle::thread::yield_now());
+        events.post(HoldUp)?;
+        steps.push("posted");
+        flusher();
+        tree.stop()?;
+        assert_finished(events.status(), 2);
+        Ok(())
+    });
+}

@@ -71,3 +71,23 @@ fn an_outcome_reaches_its_callback_once_when_a_cancel_races_with_stop() {
         Ok(())
     });
 }
+
+#[test]
+fn cancelling_a_queued_job_wakes_a_worker_for_its_callback() {
+    check(|| {
+        let (scheduler, log) = (one_at_a_time(), Log::new());
+        let jobs = scheduler.handle();
+        let tree = start(scheduler)?;
+        jobs.pause_group("group")?;
+        let outcomes = log.clone();
+        let control = jobs.submit("group", |_| Ok(7))?.on_complete(move |outcome| {
+            outcomes.push(outcome.ok());
+            Ok(())
+        });
+        assert_eq!(control.cancel(), Cancellation::Prevented);
+        log.wait_for(None);
+        tree.stop()?;
+        assert_eq!(log.all(), [None]);
+        Ok(())
+    });
+}

@@ -91,7 +91,7 @@ impl<T> Mutex<T> {
     }
 
     /// No holder hangs in a model, so the timeout never passes.
-    pub fn try_lock_for(&self, _: std::time::Duration) -> Option<MutexGuard<'_, T>> {
+    pub fn try_lock_for(&self, _: Duration) -> Option<MutexGuard<'_, T>> {
         Some(self.lock())
     }
 
