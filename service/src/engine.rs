@@ -16,6 +16,10 @@ pub trait Engine: Send + Sync + 'static {
     /// Its way in.
     fn gate(&self) -> &Arc<Gate>;
 
+    /// Learns its place in the tree, at `init` and again before it reports, for callbacks that fail
+    /// although it has never started.
+    fn attach(&self, _cx: &ServiceContext) {}
+
     /// Refuses settings that make no sense.
     fn check(&self) -> anyhow::Result<()>;
 
@@ -59,6 +63,7 @@ impl<E: Engine> Owned<E> {
         let gate = self.gate();
         let in_tree = cx.0.engine().is_some_and(|engine| Arc::ptr_eq(engine.gate(), gate));
         anyhow::ensure!(in_tree, "add `{}` as a child; do not call its hooks", gate.name());
+        self.attach(cx);
         self.check()
     }
 }

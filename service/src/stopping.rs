@@ -143,6 +143,7 @@ impl<'a> Turn<'a> {
     }
 
     fn stop_engine(&self, engine: &Arc<dyn Engine>) {
+        engine.attach(self.cx);
         engine.close(true);
         if self.node.life.lock().given_up {
             let returned = || engine.status().running.is_empty().then_some(());

@@ -46,8 +46,7 @@ pub(crate) struct Fired {
     pub(crate) site: Site,
     pub(crate) fault: Fault,
     pub(crate) message: String,
-    #[expect(dead_code, reason = "it is printed when a case fails")]
-    thread: String,
+    pub(crate) thread: String,
     pub(crate) after_stop: bool,
 }
 

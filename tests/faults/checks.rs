@@ -32,12 +32,13 @@ impl Verdict {
         self.tells(OVERRUN)
     }
 
-    /// A stuck runner is named by its hook, and a worker by itself or by its engine.
+    /// A stuck runner is named by its hook, and another thread by itself or by its service's hook.
     pub(crate) fn names(&self, thread: &str) -> bool {
-        let engine = format!("/{}` failed in stop", thread.split('-').next().unwrap_or(thread));
+        let engine = format!("/{}` failed in", thread.split('-').next().unwrap_or(thread));
         self.failures().filter(|line| line.contains(OVERRUN)).any(|line| {
-            let is_hook = thread.ends_with(":runner") && !line.contains("in the wait for idle");
-            is_hook || line.contains(&format!("`{thread}`")) || line.contains(&engine)
+            let is_hook = !line.contains("in the wait for idle");
+            line.contains(&format!("`{thread}`"))
+                || (is_hook && (thread.ends_with(":runner") || line.contains(&engine)))
         })
     }
 }
@@ -57,7 +58,7 @@ pub(crate) fn hooks_run_once_and_in_order(record: &Record) -> Result<()> {
 pub(crate) fn no_fault_is_lost(record: &Record, verdict: &Verdict) -> Result<()> {
     // Once work is given up, the stop fails for that, and what goes wrong with that work is logged.
     let gave_up = verdict.overran() || verdict.tells(UNFINISHED);
-    for Fired { site, fault, message, after_stop, .. } in &record.fired {
+    for Fired { site, fault, message, thread, after_stop } in &record.fired {
         if matches!(fault, Fault::Hang | Fault::Stop) || record.handled.contains(message) {
             continue;
         }
@@ -67,7 +68,10 @@ pub(crate) fn no_fault_is_lost(record: &Record, verdict: &Verdict) -> Result<()>
         let is_moot = is_moot || (*site == Site::RouterHook && verdict.tells(" at DropMachine "));
         // Of the values that are dropped together, the first to panic fails the service.
         let is_repeat = site.is_destructor() && verdict.tells(&format!(" at {site:?} "));
-        let may_be_logged = site.is_only_logged(*fault) || is_repeat || gave_up || *after_stop;
+        // On a job that has ended, the submitter calls it, even once the scheduler has stopped.
+        let is_inline = !thread.starts_with("Scheduler") && !thread.ends_with(":runner");
+        let is_late = *after_stop || (*site == Site::OnComplete && is_inline);
+        let may_be_logged = site.is_only_logged(*fault) || is_repeat || gave_up || is_late;
         let is_told = verdict.tells(message) || (may_be_logged && verdict.log.contains(message));
         ensure!(is_told || is_moot, "a fault was lost: {message}");
     }

@@ -12,7 +12,7 @@ use creel_service::ServiceContext;
 
 use super::schedule::{Processor, Schedule};
 use crate::Key;
-use crate::pool::{Clock, Plan, guard, hand_over};
+use crate::pool::{Clock, Plan, guard, hand_over, stuck_keys};
 
 /// One in this many runs is timed, and each that begins `CALM` after the last that was.
 const TIME_EVERY: u64 = 16;
@@ -122,7 +122,7 @@ impl<K: Key, T> Schedule<K, T> {
 impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     type Turn = Turn<K, T>;
     type Callbacks = Callbacks<K, T>;
-    type Leftovers = (Vec<(K, T)>, Vec<Box<dyn Erased>>);
+    type Leftovers = (Vec<(K, T)>, Vec<Box<dyn Erased>>, Vec<anyhow::Error>);
 
     fn check(&self, callbacks: &Callbacks<K, T>) -> anyhow::Result<()> {
         let unlimited = self.retry.delay(u32::MAX).is_some();
@@ -265,10 +265,8 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
             .map(|slot| self.entries.remove(slot))
             .filter_map(|(k, e)| Some((k, e.task?)))
             .collect();
-        let stuck = self.entries.iter().filter(|(_, _, entry)| entry.task.is_some());
-        // The task of a key that cannot be cloned comes if its worker ever returns.
-        let stuck = stuck.filter_map(|(slot, key, _)| Some((slot, contain(|| key.clone()).ok()?)));
-        for (slot, key) in stuck.collect::<Vec<_>>() {
+        let mut panics = Vec::new();
+        for (slot, key) in stuck_keys(&self.entries, |entry| entry.task.is_some(), &mut panics) {
             tasks.extend(self.entries[slot].task.take().map(|task| (key, task)));
         }
         self.stats.pending -= tasks.len() as u64;
@@ -281,11 +279,11 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         self.stats.reported += tasks.len() as u64;
         let mut all = mem::take(&mut self.left);
         all.append(&mut tasks);
-        (all, rest)
+        (all, rest, panics)
     }
 
-    fn hand_over((tasks, rest): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
-        hand_over(tasks, callbacks.on_unfinished.as_deref(), gate);
+    fn hand_over((tasks, rest, panics): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
+        hand_over(tasks, panics, callbacks.on_unfinished.as_deref(), gate);
         drop_apart(rest);
     }
 

@@ -13,7 +13,7 @@ use creel_core::{
 use creel_service::ServiceContext;
 
 use crate::Key;
-use crate::pool::{Clock, KeyHash, KeyTable, Plan, give_up, guard, hand_over};
+use crate::pool::{Clock, KeyHash, KeyTable, Plan, give_up, guard, hand_over, stuck_keys};
 
 /// The most tasks that a key runs before it goes to the back of the line.
 const TURN: usize = 64;
@@ -190,7 +190,7 @@ impl<K: Key, T> ExecutePlan<K, T> {
 impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     type Turn = Turn<K, T>;
     type Callbacks = Callbacks<K, T>;
-    type Leftovers = (Vec<(K, Tasks<T>)>, Vec<(KeyHash, K, T, Cause)>);
+    type Leftovers = (Vec<(K, Tasks<T>)>, Vec<(KeyHash, K, T, Cause)>, Vec<anyhow::Error>);
 
     fn check(&self, callbacks: &Callbacks<K, T>) -> anyhow::Result<()> {
         InvalidSetting::unless(callbacks.processor.is_some(), "processor", "given")?;
@@ -317,16 +317,18 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     fn take_leftovers(&mut self) -> Self::Leftovers {
         let ready = self.ready.drain(..).map(|slot| self.keys.remove(slot));
         let mut lines: Vec<_> = ready.map(|(key, line)| (key, line.tasks)).collect();
-        let stuck = self.keys.iter().filter(|(_, _, line)| !line.tasks.is_empty());
-        // The tasks of a key that cannot be cloned come if its worker ever returns.
-        let stuck = stuck.filter_map(|(slot, key, _)| Some((slot, contain(|| key.clone()).ok()?)));
-        for (slot, key) in stuck.collect::<Vec<_>>() {
+        let mut panics = Vec::new();
+        for (slot, key) in stuck_keys(&self.keys, |line| !line.tasks.is_empty(), &mut panics) {
             lines.push((key, mem::take(&mut self.keys[slot].tasks)));
         }
-        (lines, mem::take(&mut self.intake.queue.lock().tasks))
+        (lines, mem::take(&mut self.intake.queue.lock().tasks), panics)
     }
 
-    fn hand_over((lines, unsorted): Self::Leftovers, callbacks: &Callbacks<K, T>, gate: &Gate) {
+    fn hand_over(
+        (lines, unsorted, panics): Self::Leftovers,
+        callbacks: &Callbacks<K, T>,
+        gate: &Gate,
+    ) {
         let callback = callbacks.on_unfinished.as_deref();
         for (key, tasks) in lines {
             for (task, _) in tasks {
@@ -336,7 +338,12 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             }
             give_up(gate, || drop(key));
         }
-        hand_over(unsorted.into_iter().map(|(_, key, task, _)| (key, task)), callback, gate);
+        hand_over(
+            unsorted.into_iter().map(|(_, key, task, _)| (key, task)),
+            panics,
+            callback,
+            gate,
+        );
     }
 
     fn status(&self, clock: &mut Clock) -> EngineStatus {

@@ -90,6 +90,10 @@ impl<P: Plan> Engine for Pool<P> {
         &self.gate
     }
 
+    fn attach(&self, cx: &ServiceContext) {
+        self.cx.get_or_init(|| cx.clone());
+    }
+
     fn check(&self) -> anyhow::Result<()> {
         let state = self.lock();
         let valid = (1..=MAX_WORKERS).contains(&state.workers);
@@ -98,7 +102,6 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()> {
-        self.cx.get_or_init(|| cx.clone());
         let mut state = self.lock();
         let (workers, threads) = (state.workers, state.workers + P::SPARE_THREADS);
         state.plan.set_workers(workers);

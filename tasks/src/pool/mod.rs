@@ -78,7 +78,7 @@ impl<P: Plan> Pool<P> {
         lock_in_turn(&self.state)
     }
 
-    /// The engine's place in the tree, once it has started.
+    /// The engine's place in the tree, once it has been inited.
     pub fn service(&self) -> Option<&ServiceContext> {
         self.cx.get()
     }
@@ -119,12 +119,26 @@ pub(crate) fn give_up(gate: &Gate, code: impl FnOnce()) {
     }
 }
 
+/// Copies of the keys that stuck workers hold and that have more tasks, each with its slot. The tasks
+/// of a key that panics come if its worker ever returns, and `panics` gets the panic.
+pub(crate) fn stuck_keys<K: Clone, V>(
+    table: &KeyTable<K, V>,
+    has_tasks: impl Fn(&V) -> bool,
+    panics: &mut Vec<anyhow::Error>,
+) -> Vec<(u32, K)> {
+    let stuck = table.iter().filter(|(_, _, value)| has_tasks(value));
+    let copies = stuck.map(|(slot, key, _)| contain(|| (slot, key.clone())));
+    copies.filter_map(|copy| copy.map_err(|panic| panics.push(panic)).ok()).collect()
+}
+
 /// Gives each leftover to the user's callback, or drops it.
 pub(crate) fn hand_over<K, T>(
     leftovers: impl IntoIterator<Item = (K, T)>,
+    key_panics: Vec<anyhow::Error>,
     callback: Option<&(dyn Fn(K, T) + Send + Sync)>,
     gate: &Gate,
 ) {
+    key_panics.iter().for_each(|panic| log::error!("`{}`: a key {panic}", gate.path()));
     for (key, task) in leftovers {
         if let Some(callback) = callback {
             give_up(gate, || callback(key, task));
