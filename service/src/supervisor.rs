@@ -103,7 +103,6 @@ impl Supervision {
         let (restarts, window) = (self.restarts, self.window);
         while self.failures.pop_front_if(|failed| now - *failed >= window).is_some() {}
         self.failures.push_back(now);
-        self.last = Some(last.clone());
         let failures = self.failures.len().try_into().unwrap_or(u32::MAX);
         self.backoff.max_retries(restarts).delay(failures).ok_or(BudgetSpent {
             restarts,
@@ -121,22 +120,24 @@ impl<'a> Turn<'a> {
             let life = self.node.life.lock();
             life.origin != Origin::Added && !life.watched
         };
-        if !supervised || parent.is_stopping() {
+        let mut life = parent.life.lock();
+        let Some(supervision) = life.extras().supervision.as_mut().filter(|_| supervised) else {
+            return;
+        };
+        supervision.last.get_or_insert_with(|| failure.clone());
+        if parent.is_stopping() {
             return;
         }
-        let mut life = parent.life.lock();
-        let verdict =
-            life.extras().supervision.as_mut().map(|s| s.after_failure(failure, self.now));
+        let verdict = supervision.after_failure(failure, self.now);
         drop(life);
         match verdict {
-            None => {}
-            Some(Ok(backoff)) => {
+            Ok(backoff) => {
                 agenda.rebuilds.insert(self.now + backoff, parent.clone());
                 drop(agenda);
                 self.tree.runtime.keeper.notify();
                 log::warn!("`{}` is rebuilt in {backoff:?}", self.node.path());
             }
-            Some(Err(spent)) => {
+            Err(spent) => {
                 drop(agenda);
                 self.tree.fail(parent, Phase::Run, spent.into());
             }
