@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Backoff, Condvar, Instant, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Condvar, Instant, Mutex, spin_until};
 
 /// Wakes threads that wait for a change to state kept elsewhere.
 ///
@@ -76,14 +76,7 @@ impl Watch<'_> {
 
     /// As [`sleep`](Self::sleep), but spins first, for an answer that may be microseconds away.
     pub fn spin_then_sleep(&mut self, deadline: Option<Instant>) -> bool {
-        let backoff = Backoff::new();
-        while !backoff.is_completed() {
-            if self.notified() {
-                return true;
-            }
-            backoff.snooze();
-        }
-        self.sleep(deadline)
+        spin_until(|| self.notified()) || self.sleep(deadline)
     }
 
     fn notified(&mut self) -> bool {

@@ -11,8 +11,8 @@ use std::time::Duration;
 pub use crossbeam_utils::CachePadded;
 pub(crate) use primitives::global;
 pub use primitives::{
-    AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Backoff, Condvar, Instant, Mutex, MutexGuard,
-    pause_for, thread, thread_local,
+    AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Condvar, Instant, Mutex, MutexGuard, pause_for,
+    spin_until, thread, thread_local,
 };
 
 /// Locks a mutex that streams of submissions go through.

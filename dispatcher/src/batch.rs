@@ -7,6 +7,8 @@ use std::sync::Arc;
 
 use creel_core::{Cause, DeadlineKey, Time, claim_stretch, push_claiming, starts_stretch};
 
+use smallvec::SmallVec;
+
 use crate::consumer::Routes;
 use crate::counters::RouteCounters;
 use crate::route::{Route, TypedRoute};
@@ -90,7 +92,7 @@ pub(crate) struct Batch {
     pub(crate) lanes: Vec<Option<Box<dyn Lane>>>,
     runs: Vec<Run>,
     /// The routes whose lanes are not empty, so that unused types cost nothing.
-    pub(crate) touched: Vec<u32>,
+    pub(crate) touched: SmallVec<[u32; 4]>,
 }
 
 impl Batch {

@@ -91,7 +91,7 @@ impl Consumer {
         self.at = 0;
         let notes = self.cx.notes.len() * size_of::<Note>();
         self.swollen |= size_of_val(&self.log[..]).max(notes) > KEEP_BYTES / 2;
-        for route in next.touched.drain(..) {
+        while let Some(route) = next.touched.pop() {
             let Some(lane) = next.lanes[route as usize].as_deref_mut() else { continue };
             let new = || lane.new_route(self.cx.counters[route as usize].clone());
             self.swollen |= self.routes.slot(route).get_or_insert_with(new).load(lane);

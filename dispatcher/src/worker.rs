@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_core::sync::Ordering::Acquire;
-use creel_core::sync::{Backoff, pause_for};
+use creel_core::sync::{pause_for, spin_until};
 use creel_core::{Stage, Time};
 
 use crate::consumer::Consumer;
@@ -57,17 +57,10 @@ impl Shared {
         }
     }
 
-    /// Waits some microseconds for news, which is far cheaper than being woken.
+    /// Whether news comes within some microseconds.
     fn spin(&self) -> bool {
         self.gate.went_idle();
-        let backoff = Backoff::new();
-        while !backoff.is_completed() {
-            if self.dirty.load(Acquire) {
-                return true;
-            }
-            backoff.snooze();
-        }
-        false
+        spin_until(|| self.dirty.load(Acquire))
     }
 
     /// Sleeps until there is news or it is `time`. False if the dispatcher has closed.

@@ -59,8 +59,9 @@ impl JobError {
 pub enum Cancellation {
     /// The job is cancelled, and no attempt of it runs from now on.
     Prevented,
-    /// The job is cancelled. Its attempt learns of that through its context, and holds its slot
-    /// until it returns. What it returns is dropped.
+    /// The job is cancelled after its start. Its attempt, unless it has yet to call the closure,
+    /// learns of that through its context, and holds its slot until it returns. What it returns is
+    /// dropped.
     Interrupted,
     /// The job had ended already, and stays as it is.
     TooLate,

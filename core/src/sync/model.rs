@@ -2,7 +2,6 @@
 //!
 //! The clock stands still. So no timeout covers up a lost wake-up, and a schedule replays exactly.
 
-use std::cell::Cell;
 use std::ops::{Add, Deref, DerefMut};
 use std::sync::{PoisonError, TryLockError};
 use std::time::Duration;
@@ -53,24 +52,10 @@ pub fn pause_for(duration: Duration) {
 }
 
 /// A spin of one round.
-#[derive(Debug, Default)]
-pub struct Backoff(Cell<bool>);
-
-impl Backoff {
-    /// A spin that has its round before it.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Spins.
-    pub fn snooze(&self) {
-        self.0.set(true);
+pub fn spin_until(mut is_over: impl FnMut() -> bool) -> bool {
+    is_over() || {
         pause_for(Duration::ZERO);
-    }
-
-    /// Whether it is time to sleep instead.
-    pub fn is_completed(&self) -> bool {
-        self.0.get()
+        false
     }
 }
 

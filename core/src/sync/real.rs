@@ -5,7 +5,6 @@ use std::time::Duration;
 pub use std::time::Instant;
 pub use std::{thread, thread_local};
 
-pub use crossbeam_utils::Backoff;
 pub use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// Declares a static, which the model checker makes anew for each schedule.
@@ -22,4 +21,19 @@ pub fn pause_for(duration: Duration) {
     while began.elapsed() < duration {
         thread::yield_now();
     }
+}
+
+/// Waits some microseconds for `is_over`, which is far cheaper than being woken. False if in vain.
+#[inline]
+pub fn spin_until(mut is_over: impl FnMut() -> bool) -> bool {
+    // The last rounds yield, in case the other side needs this core.
+    (0..104).any(|round| {
+        let over = is_over();
+        match round {
+            _ if over => {}
+            ..100 => std::hint::spin_loop(),
+            _ => thread::yield_now(),
+        }
+        over
+    })
 }

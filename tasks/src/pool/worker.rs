@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_core::sync::Ordering::Relaxed;
-use creel_core::sync::{Backoff, MutexGuard, pause_for};
+use creel_core::sync::{MutexGuard, pause_for, spin_until};
 use creel_core::{Stage, Time};
 use creel_service::ServiceContext;
 
@@ -140,10 +140,7 @@ impl<P: Plan> Pool<P> {
         if linger {
             pause_for(LINGER);
         }
-        let backoff = Backoff::new();
-        while !backoff.is_completed() && !self.news.load(Relaxed) {
-            backoff.snooze();
-        }
+        spin_until(|| self.news.load(Relaxed));
     }
 
     fn sleep(&self, state: &mut Locked<'_, P>) {
