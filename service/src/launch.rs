@@ -21,7 +21,10 @@ impl ServiceHandle {
     ///
     /// With the `signals` feature on Unix it takes three signals meanwhile. SIGINT or SIGTERM stops
     /// the tree in order, and a second one ends the process at once. SIGUSR1 prints the
-    /// [status](Self::status) to standard error.
+    /// [status](Self::status) to standard error. If several trees are in `run` at once, each gets
+    /// the signal.
+    ///
+    /// On one of the tree's own threads it is an error.
     pub fn run(&self) -> Result<(), ServiceError> {
         #[cfg(all(unix, feature = "signals"))]
         let _signals = signals::Watcher::new(self)?;
@@ -42,7 +45,7 @@ mod signals {
     use std::io::{self, Write, stderr};
     use std::sync::atomic::AtomicBool;
     use std::sync::atomic::Ordering::SeqCst;
-    use std::sync::{Arc, LazyLock};
+    use std::sync::{Arc, LazyLock, Mutex, PoisonError};
     use std::thread::{Builder, JoinHandle};
 
     use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
@@ -61,6 +64,18 @@ mod signals {
         }
         Ok(fatal)
     });
+
+    /// Counts a watcher in or out. Only the first makes signals orderly and only the last makes
+    /// them fatal again, so that runs may overlap.
+    fn count_watcher(fatal: &AtomicBool, comes: bool) {
+        static WATCHERS: Mutex<usize> = Mutex::new(0);
+        let mut watchers = WATCHERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let others = *watchers - usize::from(!comes);
+        *watchers = others + usize::from(comes);
+        if others == 0 {
+            fatal.store(!comes, SeqCst);
+        }
+    }
 
     pub(super) struct Watcher {
         signals: Handle,
@@ -84,7 +99,7 @@ mod signals {
                         }
                     }
                 })?;
-                fatal.store(false, SeqCst);
+                count_watcher(&fatal, true);
                 Ok(Self { signals: handle, thread: Some(thread) })
             };
             spawn().map_err(|cause| ServiceError::Spawn { thread: name, cause })
@@ -93,7 +108,7 @@ mod signals {
 
     impl Drop for Watcher {
         fn drop(&mut self) {
-            FATAL.iter().for_each(|fatal| fatal.store(true, SeqCst));
+            FATAL.iter().for_each(|fatal| count_watcher(fatal, false));
             self.signals.close();
             self.thread.take().map(JoinHandle::join);
         }

@@ -54,3 +54,27 @@ fn the_service_example_stops_in_order_and_exits_0_on_sigterm_and_sigint() {
         assert_eq!(daemon.finish().code(), Some(0));
     }
 }
+
+#[cfg(all(unix, feature = "signals"))]
+#[test]
+fn a_run_that_ends_leaves_the_signals_to_those_that_go_on() {
+    use creel::{ServiceHandle, ServiceState};
+    use rustix::process::{Signal, getpid, kill_process};
+
+    use crate::common::{background, eventually};
+
+    in_own_process(&[], || {
+        let [(first, first_run), (_, second_run), (_, third_run)] = ["a", "b", "c"].map(|name| {
+            let tree = ServiceHandle::new(Log::new().probe(name));
+            let running = tree.clone();
+            let run = background(move || running.run());
+            eventually(|| (tree.state() == ServiceState::Started).then_some(()));
+            (tree, run)
+        });
+        first.request_stop();
+        first_run.join().unwrap();
+        kill_process(getpid(), Signal::TERM).unwrap();
+        second_run.join().unwrap();
+        third_run.join().unwrap();
+    });
+}
