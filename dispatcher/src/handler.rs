@@ -1,4 +1,4 @@
-use std::any::type_name;
+use std::any::{Any, type_name};
 use std::fmt;
 use std::panic::Location;
 
@@ -36,6 +36,9 @@ pub(crate) trait Listener<E>: EventHandler<E> {
         shared: &Shared,
         cx: &mut EventContext,
     ) -> u32;
+
+    /// Has the listeners inside it log their failures, if it is a [`MultiListenerHandler`].
+    fn log_inner_failures(&mut self);
 }
 
 impl<E: 'static, H: EventHandler<E>> Listener<E> for H {
@@ -50,6 +53,15 @@ impl<E: 'static, H: EventHandler<E>> Listener<E> for H {
         queue.run(count, shared, cx, |events, cx| {
             lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
         })
+    }
+
+    fn log_inner_failures(&mut self) {
+        if let Some(many) = (self as &mut dyn Any).downcast_mut::<MultiListenerHandler<E>>() {
+            for Guarded { guard, handler } in &mut many.listeners {
+                guard.logs_failures = true;
+                handler.log_inner_failures();
+            }
+        }
     }
 }
 
@@ -125,6 +137,8 @@ impl EventContext {
 /// A dispatcher does the same with the handlers registered for one type. This is that fan-out as a
 /// value, to be built up, passed around and registered or removed as one. A listener that fails
 /// does not keep the event from the others: it fails the dispatcher, and is not called again.
+/// Registered through [`logging_failures`](crate::DispatcherHandle::logging_failures), each listener
+/// logs its failures and goes on.
 pub struct MultiListenerHandler<E> {
     pub(crate) listeners: Vec<Guarded<dyn Listener<E>>>,
 }

@@ -58,7 +58,10 @@ impl DispatcherHandle {
 
     /// As [`on`](Self::on), for an [`EventHandler`].
     #[track_caller]
-    pub fn register<E: Send + 'static>(&self, handler: impl EventHandler<E>) -> Registration {
+    pub fn register<E: Send + 'static>(&self, mut handler: impl EventHandler<E>) -> Registration {
+        if self.logs_failures {
+            handler.log_inner_failures();
+        }
         let handler = Guarded::<dyn Listener<E>>::new(Box::new(handler), self.logs_failures);
         let inbox = self.shared.inbox.lock();
         self.add(inbox, false, handler, |route, handler| route.listeners.listeners.push(handler))

@@ -73,6 +73,16 @@ fn a_handler_can_opt_to_log_its_failures_and_go_on() {
 }
 
 #[test]
+fn logging_failures_reaches_the_listeners_inside_a_multi_listener() {
+    let (tree, events) = running(builder());
+    let failing = || MultiListenerHandler::new().on(|_: &u32, _| bail!("no"));
+    events.logging_failures().register(failing().with(failing()));
+    events.post_all([1u32, 2]).unwrap();
+    tree.stop().unwrap();
+    assert_eq!((events.status().totals.failed, events.status().missed), (4, 0));
+}
+
+#[test]
 fn a_local_survives_a_panic_of_the_handler_that_borrowed_it() {
     let (tree, events) = running(builder());
     let log = record::<u32>(&events);
