@@ -50,7 +50,7 @@ impl JobContext {
 
     /// Whether the scheduler has been asked to stop. It still waits for the job, up to its deadline.
     pub fn is_stopping(&self) -> bool {
-        self.0.pool.service().is_some_and(|service| service.is_stopping())
+        self.0.pool.is_stopping()
     }
 
     /// Waits while the job is paused, and is an error if it is [interrupted](Self::is_interrupted).

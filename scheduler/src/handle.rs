@@ -54,8 +54,36 @@ impl SchedulerHandle {
         group: &str,
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Submitted<T> {
-        let submitted = self.admit(group, Job::new(work), Patience::FOREVER);
-        submitted.map_err(|refused| refused.map(|job| job.group(group)))
+        self.admit_named(group, Job::new(work), Patience::FOREVER)
+    }
+
+    /// As [`submit`](Self::submit), but a full queue refuses the job at once, on any thread.
+    pub fn try_submit<T: Send + 'static>(
+        &self,
+        group: &str,
+        work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
+    ) -> Submitted<T> {
+        self.admit_named(group, Job::new(work), Patience::None)
+    }
+
+    /// As [`submit`](Self::submit), but waits at most `timeout` for room.
+    pub fn submit_timeout<T: Send + 'static>(
+        &self,
+        group: &str,
+        work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
+        timeout: Duration,
+    ) -> Submitted<T> {
+        self.admit_named(group, Job::new(work), Patience::For(timeout))
+    }
+
+    /// Only a job that is handed back needs its own copy of the name.
+    fn admit_named<T: Send + 'static>(
+        &self,
+        group: &str,
+        job: Job<T>,
+        patience: Patience,
+    ) -> Submitted<T> {
+        self.admit(group, job, patience).map_err(|refused| refused.map(|job| job.group(group)))
     }
 
     /// Submits a job, and waits while its group's queue or the scheduler is full.

@@ -35,6 +35,7 @@ impl Drop for Owner {
 
 impl ServiceHandle {
     /// Makes `service` the root of a new tree.
+    #[must_use = "dropping the handle stops the tree"]
     pub fn new(service: impl Service) -> Self {
         Self::with_runtime(service, Runtime::new(None))
     }

@@ -9,7 +9,12 @@ pub trait Key: Hash + Eq + Clone + Send + 'static {}
 impl<K: Hash + Eq + Clone + Send + 'static> Key for K {}
 
 /// A key, or a borrowed form of it such as `&str` for `String`, which is made owned only if the key
-/// is new. `Form` tells the two apart, and is always inferred.
+/// is new. `Form` tells the two apart, and is always inferred. It is not meant to be implemented
+/// outside creel.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key of type `{K}`",
+    label = "give a `{K}`, or a shared reference that `to_owned` turns into one"
+)]
 pub trait IntoKey<K, Form>: Hash {
     #[doc(hidden)]
     fn is(&self, key: &K) -> bool;

@@ -61,6 +61,13 @@ impl<K: Key> LivelinessBuilder<K> {
         self
     }
 
+    /// How many keys above the capacity are taken from those who must not wait, such as
+    /// [`on_expire`](Self::on_expire). The default is 16,777,216.
+    pub fn headroom(self, keys: usize) -> Self {
+        self.0.lock().plan.limits.headroom = keys;
+        self
+    }
+
     /// The monitor's handle, for its own callback to capture.
     pub fn handle(&self) -> LivelinessHandle<K> {
         LivelinessHandle::new(&self.0)
@@ -134,6 +141,28 @@ impl<K: Key> LivelinessHandle<K> {
         K: Borrow<Q>,
     {
         self.keys.cancel(key).is_some()
+    }
+
+    /// The number of keys that are watched.
+    pub fn len(&self) -> usize {
+        self.keys.0.lock().plan.waiting()
+    }
+
+    /// Whether no key is watched.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The keys that are watched, in no particular order.
+    pub fn keys(&self) -> Vec<K> {
+        let entries = &self.keys.0.lock().plan.entries;
+        let watched = entries.iter().filter(|(_, _, entry)| entry.task.is_some());
+        watched.map(|(_, key, _)| key.clone()).collect()
+    }
+
+    /// Whether the monitor has been asked to stop. It stays true afterwards.
+    pub fn is_stopping(&self) -> bool {
+        self.keys.is_stopping()
     }
 
     /// The monitor's counters: watched keys are pending, pings merged, and expired keys finished.

@@ -34,6 +34,21 @@ fn a_full_group_hands_the_job_back_and_leaves_others_open() {
 }
 
 #[test]
+fn a_refused_closure_comes_back_as_a_job_of_its_group() {
+    let (sim, jobs) = simulated(tight());
+    jobs.pause_group("a").unwrap();
+    jobs.try_submit("a", nothing).unwrap();
+    let at_once = jobs.try_submit("a", nothing).unwrap_err();
+    assert_eq!((at_once.reason(), sim.now()), (Reason::Full, Duration::ZERO));
+    let later = jobs.submit_timeout("a", nothing, SECOND).unwrap_err();
+    assert_eq!((later.reason(), sim.now()), (Reason::Full, SECOND));
+    jobs.resume_group("a");
+    for refused in [at_once, later] {
+        assert_eq!(jobs.submit_job(refused.into_inner()).unwrap().id().group(), "a");
+    }
+}
+
+#[test]
 fn a_blocked_submitter_gets_in_however_the_room_is_made() {
     for way in ["start", "cancel", "limit", "destroy"] {
         let ((tree, jobs), hold) = (real(tight()), Hold::new());

@@ -144,3 +144,41 @@ fn an_error_of_the_callback_is_not_retried_and_fails_the_service() {
     assert_fails_with(sim.wait(), "lost a");
     assert_eq!(keys.status().totals.failed, 1);
 }
+
+#[test]
+fn a_key_is_not_listed_while_it_expires_unless_it_registers_again() {
+    let seen = Log::<(usize, Vec<char>)>::new();
+    let monitor = LivelinessMonitor::builder("monitor", ms(100));
+    let (keys, own, log) = (monitor.handle(), monitor.handle(), seen.clone());
+    let monitor = monitor.on_expire(move |&key: &char| {
+        log.push((own.len(), own.keys()));
+        own.register(key)?;
+        log.push((own.len(), own.keys()));
+        Ok(())
+    });
+    let sim = simulated(monitor.build());
+    keys.register('a').unwrap();
+    sim.advance(ms(100));
+    assert_eq!(seen.take(), [(0, vec![]), (1, vec!['a'])]);
+    keys.register('b').unwrap();
+    assert_eq!(keys.len(), 2);
+    assert!(keys.unregister(&'a'));
+    assert_eq!((keys.keys(), keys.is_empty(), keys.is_stopping()), (vec!['b'], false, false));
+    sim.stop().unwrap();
+    assert!(keys.is_empty() && keys.is_stopping());
+}
+
+#[test]
+fn the_callback_registers_above_the_capacity_until_the_headroom_is_used_up() {
+    let reasons = Log::<Option<Reason>>::new();
+    let monitor = LivelinessMonitor::builder("monitor", ms(100)).capacity(1).headroom(1);
+    let (keys, own, log) = (monitor.handle(), monitor.handle(), reasons.clone());
+    let monitor = monitor.on_expire(move |_: &char| {
+        "bc".chars().for_each(|key| log.push(own.register(key).err().map(|no| no.reason())));
+        Ok(())
+    });
+    let sim = simulated(monitor.build());
+    keys.register('a').unwrap();
+    sim.advance(ms(100));
+    assert_eq!(reasons.take(), [None, Some(Reason::Ceiling)]);
+}

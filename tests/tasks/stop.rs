@@ -182,3 +182,31 @@ fn a_stop_drops_callbacks_that_hold_their_own_engines_handle() {
     later.set_processor(1, move |_, ()| f());
     assert_eq!(Arc::strong_count(&token), 1);
 }
+
+#[test]
+fn a_processor_that_checks_is_stopping_ends_its_own_loop() {
+    let builder = DelayEngine::builder("poll");
+    let (polls, own) = (builder.handle(), builder.handle());
+    let builder = builder.processor(move |&key: &u32, (): &mut ()| {
+        if !own.is_stopping() {
+            own.add(key + 1, (), HOUR)?;
+        }
+        Ok(())
+    });
+    let sim = simulated(builder.build());
+    polls.add(0, (), HOUR).unwrap();
+    sim.advance(2 * HOUR);
+    sim.request_stop();
+    assert!(polls.is_stopping());
+    sim.wait().unwrap();
+    assert_eq!(counts(polls.status()), [3, 0, 0, 0, 0]);
+}
+
+#[test]
+fn an_engine_that_is_dropped_unstarted_says_that_it_is_stopping() {
+    let engine = ExecuteEngine::<u32, ()>::builder("never").build();
+    let tasks = engine.handle();
+    assert!(!tasks.is_stopping());
+    drop(engine);
+    assert!(tasks.is_stopping());
+}

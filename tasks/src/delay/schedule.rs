@@ -82,6 +82,12 @@ impl<K, T> Schedule<K, T> {
         self.interval.is_some()
     }
 
+    /// The tasks that have not begun: those in the queue, and those behind their key's run, for
+    /// which a key counts twice as pending.
+    pub(crate) fn waiting(&self) -> usize {
+        self.queue.len() + (self.stats.pending as usize - self.entries.len())
+    }
+
     /// Tasks that wait to be reported never make room, so they count against the ceiling alone.
     pub(super) fn left_fills_ceiling(&self) -> bool {
         !self.left.is_empty() && self.entries.len() + self.left.len() >= self.limits.ceiling()

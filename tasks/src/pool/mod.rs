@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn};
-use creel_core::{Gate, WaitError, contain};
+use creel_core::{Gate, Stage, WaitError, contain};
 use creel_service::{Owned, ServiceContext};
 
 pub use plan::{Clock, Plan};
@@ -81,6 +81,11 @@ impl<P: Plan> Pool<P> {
     /// The engine's place in the tree, once it has been inited.
     pub fn service(&self) -> Option<&ServiceContext> {
         self.cx.get()
+    }
+
+    /// Whether the engine has been asked to stop, or has stopped without ever starting.
+    pub fn is_stopping(&self) -> bool {
+        self.gate.stage() != Stage::Open || self.service().is_some_and(ServiceContext::is_stopping)
     }
 
     /// Changes the callbacks of an engine that is being built, outside the lock.
@@ -189,7 +194,7 @@ macro_rules! pool_queries {
         /// Waits until nothing is pending or running.
         ///
         /// It is an error in one of the engine's own callbacks, before start, and if a stop leaves
-        /// work undone.
+        /// work undone. In another engine's callback it waits, unless that would close a cycle.
         pub fn wait_idle(&self) -> Result<(), creel_core::WaitError> {
             self.wait_idle_timeout(std::time::Duration::MAX)
         }
@@ -200,6 +205,13 @@ macro_rules! pool_queries {
             timeout: std::time::Duration,
         ) -> Result<(), creel_core::WaitError> {
             self.$pool.wait_idle(timeout)
+        }
+
+        /// Whether the engine has been asked to stop. It stays true afterwards.
+        ///
+        /// A stop waits for follow-ups, so work that submits itself again should check this first.
+        pub fn is_stopping(&self) -> bool {
+            self.$pool.is_stopping()
         }
 
         /// The engine's counters, and the callbacks that are running.
