@@ -127,6 +127,11 @@
 //! and a `_timeout` form. A refusal is a [`Refused`], which hands the value back. A failure that no
 //! callback takes stops the tree, and comes out of [`ServiceHandle::stop`] as a [`Failure`].
 //!
+//! # Errors and logs
+//!
+//! Callbacks return `anyhow::Result`. What does not stop the tree, such as a supervisor's restart, a
+//! retry or a late event, is told through the `log` crate, and is unseen until you install a logger.
+//!
 //! # Features
 //!
 //! | Feature | Gives |

@@ -1,4 +1,4 @@
-//! Publishes the engines' counters through the [`metrics`] crate.
+//! Publishes the engines' counters through the [`metrics`](https://docs.rs/metrics) crate.
 //!
 //! Nothing is pushed and no thread runs: call [`Publisher::publish`] when a scrape arrives, so an
 //! idle tree stays asleep. The labels are an engine's path, an event's type and a group's name;
@@ -55,7 +55,7 @@ const ENGINE_LEVELS: [Metric<EngineStatus, f64>; 2] = [
     ("groups", "Groups that exist, with a label or without.", |e| e.groups.len() as f64),
 ];
 
-/// Writes snapshots of one tree to the current [`metrics::Recorder`].
+/// Writes snapshots of one tree to the current recorder of the `metrics` crate.
 ///
 /// Keep it from scrape to scrape. It remembers what it has published, so that a counter goes on
 /// growing when a rebuilt engine or a forgotten group starts again from zero, and the gauges of one

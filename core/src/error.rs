@@ -84,6 +84,7 @@ pub enum Reason {
     #[error("not started")]
     NotStarted,
     /// The engine has stopped, or is stopping and the caller is not one of its tree's threads.
+    /// Dropping an engine, or the last handle that owns its tree, stops it too.
     #[error("stopped")]
     Stopped,
     /// The event's type has no handler, or the key has no processor.

@@ -14,6 +14,23 @@ use crate::leftovers::{Callbacks, Seat};
 ///
 /// Any `Send + 'static` value is an event, and its type says which handlers get it. The tree owns
 /// the dispatcher; everything else goes through its [`handle`](Self::handle).
+///
+/// ```
+/// # use creel_dispatcher::AsyncDispatcher;
+/// # use creel_service::ServiceHandle;
+/// struct Greet(&'static str);
+///
+/// let dispatcher = AsyncDispatcher::new("events");
+/// let events = dispatcher.handle();
+/// events.on(|Greet(name): &Greet, _cx| Ok(println!("hello, {name}")));
+///
+/// let tree = ServiceHandle::new(dispatcher);
+/// tree.init()?;
+/// tree.start()?;
+/// events.post(Greet("world"))?;
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
 pub struct AsyncDispatcher(Owned<Shared>);
 
 impl AsyncDispatcher {

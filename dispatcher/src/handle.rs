@@ -88,7 +88,7 @@ impl DispatcherHandle {
     /// keep posting. Timers that are not due are not waited for.
     ///
     /// It is an error in one of the dispatcher's own handlers, before start, and if a stop leaves
-    /// the events undone.
+    /// the events undone. In another engine's callback it waits, unless that would close a cycle.
     pub fn flush(&self) -> Result<(), WaitError> {
         self.shared.flush(Duration::MAX)
     }

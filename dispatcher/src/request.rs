@@ -104,7 +104,10 @@ impl<Q> error::Error for RequestError<Q> {
 
 impl DispatcherHandle {
     /// Posts a [`Request<Q, A>`](Request) and waits for its reply. `timeout` covers the wait for
-    /// room too. In one of the dispatcher's own handlers it is an error, and nothing is posted.
+    /// room too. In one of the dispatcher's own handlers it is an error, and nothing is posted. In another
+    /// engine's callback it waits, unless that would close a cycle.
+    ///
+    /// `Q` and `A` must both be exactly the handler's, or the request is refused as having none.
     pub fn request<Q: Send + 'static, A: Send + 'static>(
         &self,
         query: Q,

@@ -63,6 +63,31 @@ type OnFinish<I, S, D> = dyn FnMut(I, S, D, &mut EventContext) -> Result<()> + S
 ///
 /// The table's hooks get the [`EventContext`]. A hook's error or a
 /// [forbidden](creel_state::TableBuilder::forbid) event fails the handler; a [late](Late) event does not.
+///
+/// ```
+/// # use creel_dispatcher::{AsyncDispatcher, EventContext, Router, To};
+/// # use creel_service::ServiceHandle;
+/// # use creel_state::{Table, events, states};
+/// states! { enum Door { Shut, Open } }
+/// struct Push;
+/// events! { enum DoorEvent { Push } }
+///
+/// let table = Table::<Door, DoorEvent, (), EventContext>::builder(Door::Shut)
+///     .arc::<Push>(Door::Shut, Door::Open)
+///     .build()?;
+/// let dispatcher = AsyncDispatcher::new("doors");
+/// let events = dispatcher.handle();
+/// events.register(Router::new(table).create_on::<Push>(|_id: &u32, _push, _cx| Ok(())));
+///
+/// let tree = ServiceHandle::new(dispatcher);
+/// tree.init()?;
+/// tree.start()?;
+/// events.post(To::<u32, DoorEvent>::new(7, Push))?;
+/// events.post(To::<u32, DoorEvent>::new(7, Push))?; // Door 7 is open, and has no arc for it.
+/// tree.stop()?;
+/// assert_eq!(events.status().late, 1);
+/// # anyhow::Ok(())
+/// ```
 pub struct Router<I, S, E, D> {
     table: Table<S, E, D, EventContext>,
     entities: HashMap<I, Entity<S, E, D>>,

@@ -67,6 +67,21 @@ impl Grouping {
 /// A group appears on first use and has no thread. In it, jobs start in order; between groups,
 /// starts are shared by weight, so none starves. A job's failure is its outcome, and never the
 /// scheduler's. A stop runs all accepted jobs, and gives those in a backoff one last attempt.
+///
+/// ```
+/// # use creel_scheduler::Scheduler;
+/// # use creel_service::ServiceHandle;
+/// let scheduler = Scheduler::builder("jobs").workers(2).build();
+/// let jobs = scheduler.handle();
+///
+/// let tree = ServiceHandle::new(scheduler);
+/// tree.init()?;
+/// tree.start()?;
+/// let job = jobs.submit("tenant-a", |_cx| Ok(6 * 7))?;
+/// assert_eq!(job.wait()?, 42);
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
 #[doc(alias = "FIFOScheduler", alias = "ParallelScheduler")]
 pub struct Scheduler(Owned<Pool<Ledger>>);
 

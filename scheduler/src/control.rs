@@ -117,7 +117,9 @@ impl JobControl {
     }
 
     /// Waits at most `timeout` for the job's final state. In one of the scheduler's own jobs or
-    /// callbacks it is an error, unless the job has ended.
+    /// callbacks it is an error, unless the job has ended. In another engine's callback it waits,
+    /// unless that would close a cycle.
+    #[doc(alias = "wait_timeout")]
     pub fn wait_final(&self, timeout: Duration) -> Result<JobState, WaitError> {
         let ended = || Some(self.state()).filter(|state| state.is_final());
         self.0.pool.gate.wait(&self.0.changed, timeout, ended)
@@ -150,6 +152,9 @@ impl<T: 'static> JobHandle<T> {
     /// Waits for the job's outcome. In one of the scheduler's own jobs or callbacks it is an error,
     /// unless the job has ended. To wait with a timeout, call
     /// [`wait_final`](JobControl::wait_final) first.
+    ///
+    /// In a handler it holds up every event, and in a simulation no callback can wait: use
+    /// [`on_complete`](Self::on_complete) there.
     pub fn wait(self) -> Result<T, JobError> {
         self.wait_final(Duration::MAX)?;
         self.0.typed().take_outcome(&self.0)

@@ -18,6 +18,17 @@ use crate::{
 ///
 /// No call blocks on one of the tree's own threads: there, `stop`, `add_child` and `remove` make
 /// their request and return, and `init`, `start` and `wait` are errors.
+///
+/// ```
+/// # use creel_service::{CompositeService, ServiceHandle, ServiceState};
+/// let tree = ServiceHandle::new(CompositeService::new("app"));
+/// tree.init()?;
+/// tree.start()?;
+/// let rpc = tree.add_child(CompositeService::new("rpc"))?;
+/// assert_eq!((rpc.path().as_str(), rpc.state()), ("app/rpc", ServiceState::Started));
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct ServiceHandle {
     node: Arc<Node>,

@@ -17,6 +17,21 @@ type Factory = Box<dyn FnMut() -> Box<dyn Service> + Send>;
 /// budget is spent, the supervisor fails with [`BudgetSpent`]. A failure of the first child's `init`
 /// or `start` goes up at once, and so does one during a stop. The child's path is below the
 /// supervisor's.
+///
+/// A rebuilt child is a new value: handles to an engine in the old one stay stopped. Keep engines
+/// that others use outside the supervisor, and have the factory clone their handles.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use creel_service::{CompositeService, ServiceHandle, Supervisor};
+/// let supervisor = Supervisor::new("net", || CompositeService::new("listener"))
+///     .budget(3, Duration::from_secs(60));
+/// let tree = ServiceHandle::new(supervisor);
+/// tree.init()?;
+/// tree.start()?;
+/// assert!(tree.find("net/listener").is_some());
+/// # anyhow::Ok(())
+/// ```
 pub struct Supervisor {
     name: String,
     supervision: Option<Supervision>,

@@ -44,7 +44,7 @@ impl StopToken {
         self.0.fired.load(SeqCst)
     }
 
-    /// Waits until the token fires.
+    /// Waits until the token fires. In a handler or a worker, that holds up the work behind it.
     ///
     /// # Panics
     ///
@@ -67,7 +67,7 @@ impl StopToken {
         }
     }
 
-    /// A receiver for crossbeam's `select!`. It gets no message: it disconnects when the token fires.
+    /// A receiver for the `select!` of `crossbeam-channel` 0.5. It gets no message: it disconnects when the token fires.
     pub fn receiver(&self) -> &Receiver<Infallible> {
         &self.0.receiver
     }

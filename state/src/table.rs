@@ -8,6 +8,25 @@ use crate::{Event, Machine, Outcome, State, TableBuilder};
 /// What each kind of event `E` does in each state `S`, for machines that hold data `D` and are lent a context `C`.
 ///
 /// A table never changes once built. It is cheap to clone, and `Send + Sync` whatever `E`, `D` and `C` are.
+///
+/// ```
+/// # use creel_state::{Table, events, states};
+/// states! { enum Gate { Locked, Open } }
+/// struct Coin(u32);
+/// struct Pass;
+/// events! { enum GateEvent { Coin, Pass } }
+///
+/// let table = Table::<Gate, GateEvent, u32>::builder(Gate::Locked)
+///     .on::<Coin>(Gate::Locked, Gate::Open, |takings, Coin(cents), _cx| Ok(*takings += cents))
+///     .arc::<Pass>(Gate::Open, Gate::Locked)
+///     .build()?;
+///
+/// let mut gate = table.machine(0);
+/// assert!(gate.fire(Pass, &mut ()).is_err());
+/// gate.fire(Coin(50), &mut ())?;
+/// assert_eq!((gate.state(), *gate.data()), (Gate::Open, 50));
+/// # anyhow::Ok(())
+/// ```
 #[doc(alias = "StateMachineFactory")]
 pub struct Table<S, E, D = (), C: ?Sized = ()>(pub(crate) Arc<Grid<S, E, D, C>>);
 

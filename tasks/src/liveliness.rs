@@ -17,6 +17,24 @@ use crate::{DelayHandle, Key};
 ///
 /// Intervals count from the monitor's start at the earliest, and nothing expires once a stop has
 /// been requested.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use creel_service::ServiceHandle;
+/// # use creel_tasks::LivelinessMonitor;
+/// let monitor = LivelinessMonitor::builder("nodes", Duration::from_secs(600))
+///     .on_expire(|node: &u32| Ok(println!("node {node} is lost")))
+///     .build();
+/// let nodes = monitor.handle();
+///
+/// let tree = ServiceHandle::new(monitor);
+/// tree.init()?;
+/// tree.start()?;
+/// nodes.register(1)?;
+/// assert!(nodes.ping(&1));
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
 #[doc(alias = "AbstractLivelinessMonitor")]
 pub struct LivelinessMonitor<K: Key>(Owned<Pool<Schedule<K, ()>>>);
 

@@ -5,7 +5,7 @@
 //! - A [`Recorder`] keeps what the engines handle, in a simulation or on real threads. Its
 //!   [`Recording`] asserts order, and draws itself for Mermaid and Perfetto.
 //!
-//! The `creel` crate's `testkit` feature re-exports all this as `creel::testkit`.
+//! This is `creel::testkit`, with the `testkit` feature.
 
 mod assertions;
 mod chrome;

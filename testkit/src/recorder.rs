@@ -13,6 +13,23 @@ use crate::{Incomplete, Recording};
 
 /// Keeps an [`Entry`](crate::Entry) for each event, task and job that a tree's engines run, in a
 /// simulation or on real threads. It is cheap to clone, and does not keep the tree running.
+///
+/// ```
+/// # use creel_dispatcher::AsyncDispatcher;
+/// # use creel_testkit::{Recorder, Simulation};
+/// struct Tick;
+///
+/// let dispatcher = AsyncDispatcher::new("events");
+/// let events = dispatcher.handle();
+/// events.on(|_: &Tick, _| Ok(()));
+///
+/// let sim = Simulation::new(dispatcher);
+/// let recorder = Recorder::attach(&sim)?;
+/// events.post(Tick)?;
+/// sim.started()?.stop()?;
+/// recorder.recording()?.assert_order(["Tick"]);
+/// # anyhow::Ok(())
+/// ```
 #[derive(Clone)]
 pub struct Recorder {
     tape: Arc<Tape>,

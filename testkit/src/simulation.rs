@@ -11,7 +11,26 @@ use creel_service::{Service, ServiceError, ServiceHandle};
 /// until the test drives it: with the methods here, or with any of its own waits (`flush`, `wait`,
 /// `stop`, a reply, a post to a full queue), which also move the clock when they need to.
 ///
-/// In a simulation, spawning a thread and waiting inside a callback are errors.
+/// In a simulation, spawning a thread and waiting inside a callback are errors. A failure stops the
+/// tree without a panic, so end a test with `stop()?`, before any assertion on a recording.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use creel_dispatcher::AsyncDispatcher;
+/// # use creel_testkit::Simulation;
+/// struct Tick;
+///
+/// let dispatcher = AsyncDispatcher::new("events");
+/// let events = dispatcher.handle();
+/// events.on(|_: &Tick, _| Ok(()));
+/// events.post_every(Duration::from_secs(1), || Tick)?;
+///
+/// let sim = Simulation::new(dispatcher).started()?;
+/// sim.advance(Duration::from_secs(3600));
+/// sim.stop()?;
+/// assert_eq!(events.status().totals.finished, 3600);
+/// # anyhow::Ok(())
+/// ```
 pub struct Simulation {
     root: ServiceHandle,
     seed: u64,

@@ -21,6 +21,25 @@ pub(crate) use schedule::Schedule;
 /// A task never runs early, unless it is flushed or the engine stops. A key has one run at a time,
 /// and tasks that arrive meanwhile keep merging. A stop runs each pending task once, now; one that
 /// fails then, or that its own last run adds again, is reported as unfinished.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use creel_service::ServiceHandle;
+/// # use creel_tasks::DelayEngine;
+/// let engine = DelayEngine::builder("saves")
+///     .merge(|older: &mut u32, newer| *older += newer)
+///     .processor(|page: &String, edits| Ok(println!("saving {edits} edits of {page}")))
+///     .build();
+/// let saves = engine.handle();
+///
+/// let tree = ServiceHandle::new(engine);
+/// tree.init()?;
+/// tree.start()?;
+/// saves.add("home", 1, Duration::from_secs(60))?;
+/// saves.add("home", 2, Duration::from_secs(60))?;
+/// tree.stop()?; // Prints "saving 3 edits of home".
+/// # anyhow::Ok(())
+/// ```
 #[doc(alias = "NacosDelayTaskExecuteEngine")]
 pub struct DelayEngine<K: Key, T: Send + 'static>(Owned<Pool<Schedule<K, T>>>);
 

@@ -21,6 +21,23 @@ use plan::{ExecutePlan, Intake};
 /// All keys share one line, so a slow key delays no other while a worker is free. A key's turn is at
 /// most 64 tasks, and if they are slow, a worker gives way to the line about every 100 ms, once its
 /// task has ended. An idle key costs nothing.
+///
+/// ```
+/// # use creel_service::ServiceHandle;
+/// # use creel_tasks::ExecuteEngine;
+/// let engine = ExecuteEngine::builder("writes")
+///     .processor(|file: &u32, line: String| Ok(println!("file {file}: {line}")))
+///     .build();
+/// let writes = engine.handle();
+///
+/// let tree = ServiceHandle::new(engine);
+/// tree.init()?;
+/// tree.start()?;
+/// writes.submit(1, "first".into())?;
+/// writes.submit(1, "second".into())?;
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
 #[doc(alias = "NacosExecuteTaskExecuteEngine")]
 pub struct ExecuteEngine<K: Key, T: Send + 'static>(Owned<Pool<ExecutePlan<K, T>>>);
 
