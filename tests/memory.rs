@@ -2,31 +2,19 @@
 //! process of its own.
 
 mod common;
+#[path = "common/heap.rs"]
+mod heap;
 
-use std::alloc::System;
 use std::time::Duration;
 
 use common::{Hold, PATIENCE, eventually, in_own_process, started};
 use creel::{AsyncDispatcher, DispatcherHandle, EventContext, Router, Table, To, events, states};
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
-
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+use heap::{allocations, live_bytes};
 
 /// What the dispatcher's idle buffers may hold together.
 const SLACK: isize = 256 << 10;
 
 const HOUR: Duration = Duration::from_secs(3600);
-
-fn allocations() -> usize {
-    let stats = ALLOCATOR.stats();
-    stats.allocations + stats.reallocations
-}
-
-fn live_bytes() -> isize {
-    let stats = ALLOCATOR.stats();
-    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
-}
 
 #[track_caller]
 fn await_return_to(before: isize) {

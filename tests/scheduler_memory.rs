@@ -2,24 +2,17 @@
 //! own.
 
 mod common;
+#[path = "common/heap.rs"]
+mod heap;
 
-use std::alloc::System;
 use std::time::Duration;
 
 use common::{PATIENCE, in_own_process, started};
 use creel::{GroupLimits, Job, Scheduler};
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
-
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+use heap::live_bytes;
 
 /// Less than three bytes for each group, or for each cancelled job.
 const SLACK: isize = 256 << 10;
-
-fn live_bytes() -> isize {
-    let stats = ALLOCATOR.stats();
-    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
-}
 
 /// `None` where the system does not list them.
 fn threads() -> Option<usize> {

@@ -1,25 +1,10 @@
 //! Memory and threads. The counts are the whole process's, so each test has a process of its own.
 
-use std::alloc::System;
-
 use creel::{DelayEngine, DelayHandle, ExecuteEngine, LivelinessMonitor};
-use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 
 use crate::common::{PATIENCE, eventually, in_own_process, started};
+use crate::heap::{allocations, live_bytes};
 use crate::support::{HOUR, NOW, counts, simulated};
-
-#[global_allocator]
-static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
-
-fn allocations() -> usize {
-    let stats = ALLOCATOR.stats();
-    stats.allocations + stats.reallocations
-}
-
-fn live_bytes() -> isize {
-    let stats = ALLOCATOR.stats();
-    stats.bytes_allocated as isize - stats.bytes_deallocated as isize
-}
 
 /// The engine is simulated, so that no other thread allocates.
 fn with_sums(debounce: bool, test: impl FnOnce(&DelayHandle<String, u64>)) {
