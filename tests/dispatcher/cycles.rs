@@ -172,6 +172,10 @@ fn a_cascade_that_does_not_grow_ends_at_the_stops_deadline() {
         tree.request_stop();
         let failure = failure_of(&tree);
         assert!(failure.cause().is::<Overrun>(), "{failure}");
-        assert_eq!(failure.find::<Unfinished>().map(|left| left.count), Some(1), "{failure}");
+        match failure.find::<Unfinished>() {
+            Some(left) => assert_eq!(left.count, 1, "{failure}"),
+            // A handler was running when its dispatcher was closed, and got the follow-up back.
+            None => assert_eq!(failure.find(), Some(&Reason::Stopped), "{failure}"),
+        }
     }
 }
