@@ -5,6 +5,7 @@ mod dispatch;
 mod execute;
 mod harness;
 mod machines;
+mod programs;
 mod scheduler;
 mod services;
 mod testkit;
@@ -84,6 +85,7 @@ fn rows(hadoop: &Hadoop) -> Vec<Row> {
         execute(),
         scheduler(),
         testkit(),
+        programs(),
     ];
     areas.into_iter().flatten().collect()
 }
