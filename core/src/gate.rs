@@ -277,7 +277,8 @@ impl Gate {
         settled: &mut dyn FnMut(bool) -> bool,
     ) -> Option<Reason> {
         let will_run = self.is_started() && !self.is_halted();
-        if self.is_own_thread() || (!will_run && self.is_tree_thread()) {
+        let drains = Role::with(|_, role| matches!(role, Role::Drain)) == Some(true);
+        if self.is_own_thread() || ((drains || !will_run) && self.is_tree_thread()) {
             settled(true);
             return None;
         }
@@ -349,7 +350,8 @@ impl Gate {
             return Ok(answer);
         }
         // Only the thread that runs hooks could start the engine.
-        let runs_hooks = Role::with(|_, role| matches!(role, Role::Hooks)) == Some(true);
+        let runs_hooks =
+            Role::with(|_, role| matches!(role, Role::Hooks | Role::Drain)) == Some(true);
         if runs_hooks && !self.is_started() && self.is_tree_thread() {
             return Err(WaitError::NotStarted);
         }

@@ -9,6 +9,9 @@ use crate::{Gate, Runtime};
 pub enum Role {
     /// It runs hooks and listeners.
     Hooks,
+    /// It runs a `drain` hook. That must not wait for room, which paused or delayed work gives up
+    /// only after all those hooks.
+    Drain,
     /// A service spawned it.
     Spawned,
     /// It runs the callbacks of this engine.

@@ -70,7 +70,7 @@ impl DispatcherBuilder {
     }
 
     /// How many events above the capacity are taken from those who must not wait, such as handlers.
-    /// The default is 16,777,216. Above the capacity, a type's events are also refused once they
+    /// The default is 16,777,216. Above the capacity, a type's events are also refused before they
     /// take 1 GiB, not counting what they point to.
     pub fn headroom(mut self, events: usize) -> Self {
         self.settings.limits.headroom = events;

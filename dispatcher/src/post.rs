@@ -9,8 +9,9 @@ use creel_core::{Cause, Patience, Reason, Refused, Stage};
 use crate::batch::{Batch, Note};
 use crate::inbox::{Inbox, Shared};
 
-/// Over capacity, the events of one type are refused beyond this, whatever their number.
-const MAX_LANE_BYTES: usize = 1 << 30;
+/// Over capacity, the events of one type are refused beyond this, whatever their number. The batch
+/// that is being handled may be as large again.
+const MAX_LANE_BYTES: usize = 1 << 29;
 
 /// How far apart samples are. It varies, so as not to fall in step with a pattern of types.
 pub(crate) fn sample_gap(position: u64) -> usize {

@@ -165,7 +165,7 @@ impl SchedulerBuilder {
     }
 
     /// How many jobs above the capacity are taken from those who must not wait, such as jobs. The
-    /// default is 4,194,304.
+    /// default is 1,048,576.
     pub fn headroom(self, jobs: usize) -> Self {
         self.0.lock().plan.limits.headroom = jobs;
         self

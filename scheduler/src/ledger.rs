@@ -84,7 +84,7 @@ impl Ledger {
             stats: Stats::default(),
             history: VecDeque::new(),
             keep_history: 1000,
-            limits: Limits { capacity: 1 << 20, headroom: 1 << 22 },
+            limits: Limits { capacity: 1 << 20, headroom: 1 << 20 },
             hears_jobs: false,
             grouping: Grouping::default(),
         }

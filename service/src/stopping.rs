@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Runtime, catch, contain};
+use creel_core::{Role, Runtime, catch, contain};
 
 use crate::agenda::Step;
 use crate::engine::report;
@@ -40,7 +40,11 @@ impl<'a> Turn<'a> {
 
     pub(crate) fn drain(&self, agenda: Locked<'a>) -> InCharge {
         let service = self.node.life.lock().service.take();
-        self.hook(agenda, Phase::Drain, service, |service| service.drain(self.cx)).map(drop)
+        let hook = |service: &mut dyn Service| {
+            let _role = Role::Drain.enter(&self.tree.runtime);
+            service.drain(self.cx)
+        };
+        self.hook(agenda, Phase::Drain, service, hook).map(drop)
     }
 
     pub(crate) fn seal(&self, agenda: Locked<'a>) -> InCharge {
@@ -110,10 +114,10 @@ impl<'a> Turn<'a> {
             let status = engine.status();
             engine.gate().halt();
             let mut blockers: Vec<_> = status.running.iter().map(ToString::to_string).collect();
-            let pending = status.totals.pending;
-            blockers.push(format!(
-                "pending work (items: {pending}), which an endless cascade would also explain"
-            ));
+            if let pending @ 1.. = status.totals.pending {
+                blockers
+                    .push(format!("a backlog or an endless cascade (items pending: {pending})"));
+            }
             node.life.lock().given_up = true;
             self.tree.fail(node, Phase::Idle, Overrun { deadline, blockers }.into());
         }

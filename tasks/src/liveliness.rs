@@ -80,7 +80,7 @@ impl<K: Key> LivelinessBuilder<K> {
     }
 
     /// How many keys above the capacity are taken from those who must not wait, such as
-    /// [`on_expire`](Self::on_expire). The default is 16,777,216.
+    /// [`on_expire`](Self::on_expire). The default is 1,048,576.
     pub fn headroom(self, keys: usize) -> Self {
         self.0.lock().plan.limits.headroom = keys;
         self

@@ -8,7 +8,9 @@ use creel::{
 };
 
 use crate::common::{Hold, Log, PATIENCE, eventually, started};
-use crate::support::{HOUR, NOW, Rig, appending, counts, held, ms, pair, simulated, unfinished};
+use crate::support::{
+    HOUR, Hooks, NOW, Rig, appending, counts, held, ms, pair, simulated, unfinished,
+};
 
 #[test]
 fn a_stop_runs_each_pending_task_once_now_even_if_paused_or_backing_off() {
@@ -209,4 +211,23 @@ fn an_engine_that_is_dropped_unstarted_says_that_it_is_stopping() {
     assert!(!tasks.is_stopping());
     drop(engine);
     assert!(tasks.is_stopping());
+}
+
+#[test]
+fn a_drain_hook_does_not_wait_for_room_that_only_the_stop_would_make() {
+    let ran = Log::new();
+    let in_processor = ran.clone();
+    let engine = DelayEngine::builder("delay").capacity(1).workers(1);
+    let engine = engine.processor(move |&key: &char, ()| {
+        in_processor.push(key);
+        Ok(())
+    });
+    let (tasks, in_drain) = (engine.handle(), engine.handle());
+    let last_words =
+        Hooks(|_: &creel::ServiceContext| (), move || in_drain.add('b', (), HOUR).unwrap());
+    let tree = started(pair(engine.build(), last_words, false));
+    tasks.add('a', (), HOUR).unwrap();
+    tree.request_stop();
+    tree.wait_timeout(PATIENCE).unwrap();
+    assert_eq!(ran.entries(), ['a', 'b']);
 }

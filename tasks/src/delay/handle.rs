@@ -66,7 +66,9 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         patience: Patience,
     ) -> Result<(), Refused<(K, T)>> {
         let (gate, hash) = (&self.0.gate, KeyHash::of(&key));
-        let admitted = gate.admit(type_name::<T>(), (key, task), patience, |(key, task), over| {
+        // A monitor's tasks are `()`, which would tell the reader of a refusal nothing.
+        let what = if size_of::<T>() == 0 { type_name::<K>() } else { type_name::<T>() };
+        let admitted = gate.admit(what, (key, task), patience, |(key, task), over| {
             let mut state = self.0.lock();
             let State { plan, clock, .. } = &mut *state;
             let slot = plan.entries.find(hash, |other| key.is(other));

@@ -122,7 +122,7 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
     }
 
     /// How many keys above the capacity are taken from those who must not wait, such as
-    /// processors. The default is 16,777,216.
+    /// processors. The default is 1,048,576.
     pub fn headroom(self, keys: usize) -> Self {
         self.0.lock().plan.limits.headroom = keys;
         self

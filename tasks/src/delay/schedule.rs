@@ -66,7 +66,7 @@ impl<K, T> Schedule<K, T> {
             left: Vec::new(),
             causes: HashMap::default(),
             stats: Stats::default(),
-            limits: Limits { capacity: 1 << 20, headroom: 1 << 24 },
+            limits: Limits { capacity: 1 << 20, headroom: 1 << 20 },
             merge: None,
             debounce: None,
             retry: RetryPolicy::default(),

@@ -91,7 +91,7 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
     }
 
     /// How many tasks above the capacity are taken from those who must not wait, such as the
-    /// processor. The default is 16,777,216.
+    /// processor. The default is 4,194,304.
     pub fn headroom(self, tasks: usize) -> Self {
         self.handle().intake.queue.lock().limits.headroom = tasks;
         self

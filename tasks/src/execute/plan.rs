@@ -116,7 +116,7 @@ impl<K, T> Default for Turn<K, T> {
 
 impl<K: Key, T> ExecutePlan<K, T> {
     pub(super) fn new() -> Self {
-        let limits = Limits { capacity: 1 << 16, headroom: 1 << 24 };
+        let limits = Limits { capacity: 1 << 16, headroom: 1 << 22 };
         let queue =
             IntakeQueue { tasks: Vec::new(), accepted: 0, finished: 0, since: Time::ZERO, limits };
         Self {
