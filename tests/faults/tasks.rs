@@ -38,7 +38,7 @@ pub(crate) fn execute(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port
         let own = case.track(Site::DropCallback);
         builder = builder.on_error(move |_, error| {
             own.case().handle(&error);
-            own.case().pass(Site::OnError);
+            own.case().visit(Site::OnError)
         });
     }
     let engine = if case.discards() { builder.discard_on_stop() } else { builder }.build();
@@ -86,7 +86,7 @@ pub(crate) fn delay(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port) 
         .on_give_up(move |_, _, error| {
             counts.add(|counts| &mut counts.finished);
             own.case().handle(&error);
-            own.case().pass(Site::OnGiveUp);
+            own.case().visit(Site::OnGiveUp)
         });
     if case.wants(Site::Merge) {
         let (own, counts) = (case.track(Site::DropCallback), tally.clone());

@@ -143,7 +143,10 @@ fn failing() -> ExecuteBuilder<char, u32> {
 fn errors_and_panics_go_to_the_callback_and_the_key_goes_on() {
     let errors = Log::<String>::new();
     let log = errors.clone();
-    let engine = failing().on_error(move |key, error| log.push(format!("{key}: {error}")));
+    let engine = failing().on_error(move |key, error| {
+        log.push(format!("{key}: {error}"));
+        Ok(())
+    });
     let tasks = engine.handle();
     let tree = started(engine.build());
     (0..4).for_each(|task| tasks.submit('a', task).unwrap());
@@ -155,9 +158,13 @@ fn errors_and_panics_go_to_the_callback_and_the_key_goes_on() {
 #[test]
 fn a_failure_that_no_callback_takes_fails_the_service() {
     let clumsy = failing().on_error(|_, _| panic!("no log"));
-    for (engine, task, text) in
-        [(failing(), 1, "disk full"), (failing(), 2, "out of range"), (clumsy, 1, "no log")]
-    {
+    let picky = failing().on_error(|_, error| Err(error.context("not mine")));
+    for (engine, task, text) in [
+        (picky, 1, "not mine: disk full"),
+        (failing(), 1, "disk full"),
+        (failing(), 2, "out of range"),
+        (clumsy, 1, "no log"),
+    ] {
         engine.handle().submit('a', task).unwrap();
         assert_fails_with(simulated(engine.build()).wait(), text);
     }

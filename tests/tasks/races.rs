@@ -68,7 +68,10 @@ fn no_item_is_lost_or_doubled_when_adds_cancels_and_failures_race_with_stop() {
             .capacity(1 + round as usize % 8)
             .merge(|older: &mut u64, newer| *older += newer)
             .retry(RetryPolicy::backoff(Duration::from_micros(20), HOUR).max_retries(1))
-            .on_give_up(move |_, items, _| give_up(items))
+            .on_give_up(move |_, items, _| {
+                give_up(items);
+                Ok(())
+            })
             .on_unfinished(move |_, items| leave(items))
             .processor(move |&key: &u64, items| {
                 assert!(!running[key as usize].swap(true, SeqCst), "two runs at once");

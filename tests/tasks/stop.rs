@@ -52,7 +52,7 @@ fn a_task_that_the_give_up_callback_of_its_last_run_adds_again_is_reported() {
     let rig = Rig::new(|builder| {
         let own = builder.handle();
         let once = builder.retry(RetryPolicy::default().max_retries(0));
-        once.on_give_up(move |key, task, _| own.add(key, task, HOUR).unwrap())
+        once.on_give_up(move |key, task, _| Ok(own.add(key, task, HOUR)?))
     });
     rig.fail('a', 10);
     rig.put('a', 1, 100);
@@ -215,7 +215,7 @@ fn an_engine_that_is_dropped_unstarted_says_that_it_is_stopping() {
 
 #[test]
 fn a_drain_hook_does_not_wait_for_room_that_only_the_stop_would_make() {
-    let ran = Log::new();
+    let ran = Log::<char>::new();
     let in_processor = ran.clone();
     let engine = DelayEngine::builder("delay").capacity(1).workers(1);
     let engine = engine.processor(move |&key: &char, ()| {

@@ -134,7 +134,10 @@ impl Rig {
         let (on_give_up, on_unfinished) = (given_up.clone(), left.clone());
         let builder = builder
             .processor(processor)
-            .on_give_up(move |key, task, _| on_give_up.push((key, task)))
+            .on_give_up(move |key, task, _| {
+                on_give_up.push((key, task));
+                Ok(())
+            })
             .on_unfinished(move |key, task| on_unfinished.push((key, task)));
         let hooks = Hooks(move |cx: &ServiceContext| clock.set(cx.clone()).unwrap(), || ());
         let tree = pair(hooks, configure(builder).build(), false);

@@ -100,10 +100,11 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         self
     }
 
-    /// Gets a task that has used up its retries, with its last error.
+    /// Gets a task that has used up its retries, with its last error. An error or a panic in it
+    /// fails the service.
     pub fn on_give_up(
         self,
-        callback: impl Fn(K, T, anyhow::Error) + Send + Sync + 'static,
+        callback: impl Fn(K, T, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
         self.0.configure(|callbacks| callbacks.on_give_up = Some(Box::new(callback)));
         self

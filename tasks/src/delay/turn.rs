@@ -12,7 +12,7 @@ use creel_service::ServiceContext;
 
 use super::schedule::{Processor, Schedule};
 use crate::Key;
-use crate::pool::{Clock, Plan, guard, hand_over, stuck_keys};
+use crate::pool::{Clock, Plan, guard, hand_over, stuck_keys, try_guard};
 
 /// One in this many runs is timed, and each that begins `CALM` after the last that was.
 const TIME_EVERY: u64 = 16;
@@ -23,7 +23,7 @@ thread_local! {
     pub(super) static RUNNING: Cell<u32> = const { Cell::new(u32::MAX) };
 }
 
-type OnGiveUp<K, T> = Box<dyn Fn(K, T, anyhow::Error) + Send + Sync>;
+type OnGiveUp<K, T> = Box<dyn Fn(K, T, anyhow::Error) -> anyhow::Result<()> + Send + Sync>;
 
 pub(crate) struct Callbacks<K, T> {
     pub(super) on_give_up: Option<OnGiveUp<K, T>>,
@@ -196,7 +196,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
                 guard(cx, "a task's error", warn);
             }
             (Ok(Err(error)), None, Some(on_give_up)) => {
-                guard(cx, "the give-up callback", || on_give_up(key, task, error));
+                try_guard(cx, "the give-up callback", || on_give_up(key, task, error));
             }
             (outcome, ..) => {
                 if let Err(error) = outcome.flatten() {

@@ -71,8 +71,11 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
         self
     }
 
-    /// Gets each task's error or panic. Without it, these fail the service.
-    pub fn on_error(self, callback: impl Fn(&K, anyhow::Error) + Send + Sync + 'static) -> Self {
+    /// Gets each task's error or panic. Without it these fail the service, as its own do.
+    pub fn on_error(
+        self,
+        callback: impl Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         self.0.configure(|callbacks| callbacks.on_error = Some(Box::new(callback)));
         self
     }

@@ -13,7 +13,9 @@ use creel_core::{
 use creel_service::ServiceContext;
 
 use crate::Key;
-use crate::pool::{Clock, KeyHash, KeyTable, Plan, give_up, guard, hand_over, stuck_keys};
+use crate::pool::{
+    Clock, KeyHash, KeyTable, Plan, give_up, guard, hand_over, stuck_keys, try_guard,
+};
 
 /// The most tasks that a key runs before it goes to the back of the line.
 const TURN: usize = 64;
@@ -43,7 +45,7 @@ pub(super) struct IntakeQueue<K, T> {
 }
 
 type Processor<K, T> = Box<dyn Fn(&K, T) -> anyhow::Result<()> + Send + Sync>;
-type OnError<K> = Box<dyn Fn(&K, anyhow::Error) + Send + Sync>;
+type OnError<K> = Box<dyn Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync>;
 
 pub(super) struct Callbacks<K, T> {
     pub(super) processor: Option<Processor<K, T>>,
@@ -247,7 +249,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             if let Err(error) = catch(|| processor(key, task)) {
                 turn.failed += 1;
                 match &callbacks.on_error {
-                    Some(on_error) => guard(cx, "the error callback", || on_error(key, error)),
+                    Some(on_error) => try_guard(cx, "the error callback", || on_error(key, error)),
                     None => cx.fail(error.context("a task")),
                 }
             }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn};
-use creel_core::{Gate, Stage, WaitError, contain};
+use creel_core::{Gate, Stage, WaitError, catch, contain};
 use creel_service::{Owned, ServiceContext};
 
 pub use plan::{Clock, Plan};
@@ -111,8 +111,21 @@ impl<P: Plan> Pool<P> {
 /// Runs user code on a worker. Its panic fails the service.
 #[inline]
 pub fn guard(cx: &ServiceContext, what: &'static str, code: impl FnOnce()) {
-    if let Err(panic) = contain(code) {
-        cx.fail(panic.context(what));
+    try_guard(cx, what, || {
+        code();
+        Ok(())
+    });
+}
+
+/// As [`guard`], for code whose error fails the service too.
+#[inline]
+pub(crate) fn try_guard(
+    cx: &ServiceContext,
+    what: &'static str,
+    code: impl FnOnce() -> anyhow::Result<()>,
+) {
+    if let Err(error) = catch(code) {
+        cx.fail(error.context(what));
     }
 }
 
