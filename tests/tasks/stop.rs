@@ -147,6 +147,22 @@ fn a_stuck_worker_is_named_at_the_deadline_and_hands_its_tasks_over_if_it_return
 }
 
 #[test]
+fn the_tasks_that_a_stuck_worker_finished_before_are_not_reported() {
+    let hold = Hold::new();
+    let in_task = hold.clone();
+    let engine = ExecuteEngine::builder("execute")
+        .processor(move |_: &char, task: u32| if task == 3 { held(&in_task) } else { Ok(()) });
+    let tasks = engine.handle();
+    (0..5).for_each(|task| tasks.submit('a', task).unwrap());
+    let tree = CompositeService::new("tree").with(engine.build());
+    let tree = started(tree.with_deadlines(Deadlines::default().stop(ms(500))));
+    hold.reached();
+    assert_eq!(counts(tasks.status()), [3, 0, 0, 2, 0]);
+    assert_eq!(unfinished(tree.stop()), 2);
+    hold.release();
+}
+
+#[test]
 fn the_work_of_an_engine_that_never_starts_is_reported_and_not_run() {
     let (hold, left) = (Hold::new(), Log::new());
     let tree = ServiceHandle::new(held_at_first(&hold, &left).build());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 
-use creel_core::sync::Ordering::{Acquire, Release};
+use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Mutex};
 use creel_core::{
     Cause, EngineStatus, Gate, InvalidSetting, Limits, Stats, Time, catch, contain, drop_apart,
@@ -66,6 +66,7 @@ impl<K, T> Drop for Callbacks<K, T> {
     }
 }
 
+type Tally = Arc<CachePadded<AtomicU64>>;
 type Tasks<T> = VecDeque<(T, Cause)>;
 
 struct Line<T> {
@@ -85,6 +86,8 @@ pub(super) struct ExecutePlan<K, T> {
     round: usize,
     spare: Vec<Tasks<T>>,
     turns: u64,
+    /// What each worker has finished in a turn that is not booked yet.
+    unbooked: Vec<Tally>,
     stats: Stats,
 }
 
@@ -92,7 +95,8 @@ pub(super) struct Turn<K, T> {
     slot: u32,
     key: Option<K>,
     tasks: Tasks<T>,
-    finished: u64,
+    /// Shared with the plan, so that a turn that is stuck still shows what it has finished.
+    finished: Tally,
     failed: u64,
     /// When it began, if it is timed.
     began: Option<Time>,
@@ -107,7 +111,7 @@ impl<K, T> Default for Turn<K, T> {
             slot: 0,
             key: None,
             tasks: Tasks::new(),
-            finished: 0,
+            finished: Tally::default(),
             failed: 0,
             began: None,
             spent_keys: Vec::new(),
@@ -133,6 +137,7 @@ impl<K: Key, T> ExecutePlan<K, T> {
             round: 0,
             spare: Vec::new(),
             turns: 0,
+            unbooked: Vec::new(),
             stats: Stats::default(),
         }
     }
@@ -230,6 +235,10 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             most if line.tasks.len() <= most => mem::swap(&mut line.tasks, &mut turn.tasks),
             most => turn.tasks.extend(line.tasks.drain(..most)),
         }
+        if Arc::strong_count(&turn.finished) == 1 {
+            self.unbooked.retain(|tally| Arc::strong_count(tally) > 1);
+            self.unbooked.push(turn.finished.clone());
+        }
         self.turns += 1;
         turn.slot = slot;
         turn.began =
@@ -245,7 +254,6 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
         let (Some(key), Some(processor)) = (&turn.key, &callbacks.processor) else { return };
         while let Some((task, cause)) = turn.tasks.pop_front() {
             let _span = gate.trace(key, cause);
-            turn.finished += 1;
             if let Err(error) = catch(|| processor(key, task)) {
                 turn.failed += 1;
                 match &callbacks.on_error {
@@ -253,6 +261,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
                     None => cx.fail(error.context("a task")),
                 }
             }
+            turn.finished.store(turn.finished.load(Relaxed) + 1, Release);
             if gate.needs_attention() {
                 break;
             }
@@ -263,10 +272,11 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     fn end(&mut self, turn: &mut Turn<K, T>, clock: &mut Clock) {
         let Some(key) = turn.key.take() else { return };
         turn.spent_keys.extend(mem::needs_drop::<K>().then_some(key));
+        let finished = turn.finished.swap(0, Relaxed);
         if let Some(began) = turn.began {
-            self.stats.handling.record((clock.now() - began) / turn.finished.max(1) as u32);
+            self.stats.handling.record((clock.now() - began) / finished.max(1) as u32);
         }
-        self.book(mem::take(&mut turn.finished), mem::take(&mut turn.failed));
+        self.book(finished, mem::take(&mut turn.failed));
         // The last turn of a burst takes the line's buffer with it.
         turn.tasks.shrink_to(KEEP_BYTES / size_of::<(T, Cause)>());
         let line = &mut self.keys[turn.slot];
@@ -353,7 +363,9 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
         let queue = self.intake.queue.lock();
         status.totals = self.stats.clone();
         status.totals.accepted = queue.accepted;
-        status.totals.pending = queue.accepted - self.stats.finished;
+        status.totals.finished +=
+            self.unbooked.iter().map(|tally| tally.load(Acquire)).sum::<u64>();
+        status.totals.pending = queue.accepted - status.totals.finished;
         let unsorted = (!queue.tasks.is_empty()).then_some(queue.since);
         let oldest = self.ready.front().map(|&slot| self.keys[slot].since);
         status.totals.oldest = oldest.into_iter().chain(unsorted).min().map(|at| clock.now() - at);
