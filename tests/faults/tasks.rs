@@ -38,6 +38,8 @@ pub(crate) fn execute(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port
         let own = case.track(Site::DropCallback);
         builder = builder.on_error(move |_, error| {
             own.case().handle(&error);
+            // Rust leaks a function's result if dropping its arguments panics, so they go first.
+            drop(error);
             own.case().visit(Site::OnError)
         });
     }
@@ -83,9 +85,10 @@ pub(crate) fn delay(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port) 
         .processor(processor(case, &tally))
         .retry(retry)
         .on_unfinished(on_unfinished(case, &tally))
-        .on_give_up(move |_, _, error| {
+        .on_give_up(move |key, task, error| {
             counts.add(|counts| &mut counts.finished);
             own.case().handle(&error);
+            drop((error, task, key));
             own.case().visit(Site::OnGiveUp)
         });
     if case.wants(Site::Merge) {
