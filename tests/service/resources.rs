@@ -121,7 +121,8 @@ fn out_of_threads(root: Probe, test: impl FnOnce(ServiceHandle)) {
     in_own_process(&[("RUST_MIN_STACK", &STACK.to_string())], || {
         let tree = ServiceHandle::new(root);
         tree.init().unwrap();
-        let limit = Some(memory("VmSize:") + STACK - (1 << 20));
+        // Half a stack: the size is 64 MiB too high while a new thread is setting up its malloc arena.
+        let limit = Some(memory("VmSize:") + STACK / 2);
         setrlimit(Resource::As, Rlimit { current: limit, maximum: limit }).unwrap();
         test(tree);
     });
