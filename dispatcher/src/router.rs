@@ -4,7 +4,7 @@ use std::fmt::{self, Debug};
 use std::hash::Hash;
 
 use anyhow::Result;
-use creel_core::{drop_apart, erase};
+use creel_core::{Reason, drop_apart, erase};
 use creel_state::{Event, Kinds, Machine, Outcome, State, Table, TransitionError};
 use foldhash::HashMap;
 
@@ -245,8 +245,11 @@ where
     ) -> Result<Timeout> {
         let Some((delay, event)) = table.timeout(state) else { return Ok(Timeout(None)) };
         match cx.post_after(To { id: id.clone(), event: event() }, delay) {
-            // The router has been removed, and is working off the events from before that.
-            Err(refused) if refused.reason() == creel_core::Reason::NoHandler => Ok(Timeout(None)),
+            // The router has been removed and is working off the events from before that, or a stop,
+            // which cancels all timers, has gone on without this event.
+            Err(refused) if matches!(refused.reason(), Reason::NoHandler | Reason::Stopped) => {
+                Ok(Timeout(None))
+            }
             set => Ok(Timeout(Some(set?))),
         }
     }
