@@ -1,11 +1,12 @@
 //! The tree's side of an engine. Only creel's own crates implement it.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use creel_core::sync::Mutex;
 use creel_core::{Actor, EngineStatus, Gate, Role, Time, contain};
 
+use crate::node::Node;
 use crate::{ServiceContext, Unfinished};
 
 /// How many steps a simulated engine may take without the clock moving or the test taking a turn.
@@ -18,7 +19,7 @@ pub trait Engine: Send + Sync + 'static {
 
     /// Learns its place in the tree, at `init` and again before it reports, for callbacks that fail
     /// although it has never started.
-    fn attach(&self, _cx: &ServiceContext) {}
+    fn attach(&self, _cx: WeakContext) {}
 
     /// Refuses settings that make no sense.
     fn check(&self) -> anyhow::Result<()>;
@@ -53,6 +54,22 @@ pub trait Engine: Send + Sync + 'static {
     fn next_time(&self) -> Time;
 }
 
+/// An engine's context, which does not keep its service. That keeps its failure, and a failure may
+/// hold the engine's handle, as in a job that was refused.
+#[derive(Debug)]
+pub struct WeakContext(Weak<Node>);
+
+impl WeakContext {
+    pub(crate) fn of(cx: &ServiceContext) -> Self {
+        Self(Arc::downgrade(&cx.0))
+    }
+
+    /// The context, unless the service has stopped and nobody can ask about it any more.
+    pub fn upgrade(&self) -> Option<ServiceContext> {
+        self.0.upgrade().map(ServiceContext)
+    }
+}
+
 /// The owner of an engine. If it is dropped outside a tree, what the engine accepted is reported.
 #[derive(Debug)]
 pub struct Owned<E: Engine>(pub Arc<E>);
@@ -63,7 +80,7 @@ impl<E: Engine> Owned<E> {
         let gate = self.gate();
         let in_tree = cx.0.engine().is_some_and(|engine| Arc::ptr_eq(engine.gate(), gate));
         anyhow::ensure!(in_tree, "add `{}` as a child; do not call its hooks", gate.name());
-        self.attach(cx);
+        self.attach(WeakContext::of(cx));
         self.check()
     }
 }

@@ -24,7 +24,7 @@ mod tree;
 pub use composite::CompositeService;
 pub use context::{Blocker, ServiceContext};
 #[doc(hidden)]
-pub use engine::{Engine, Owned};
+pub use engine::{Engine, Owned, WeakContext};
 pub use error::{BudgetSpent, Failure, InvalidChild, Overrun, Phase, ServiceError, Unfinished};
 pub use handle::ServiceHandle;
 pub use launch::launch;

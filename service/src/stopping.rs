@@ -6,7 +6,7 @@ use std::time::Duration;
 use creel_core::{Role, Runtime, catch, contain};
 
 use crate::agenda::Step;
-use crate::engine::report;
+use crate::engine::{WeakContext, report};
 use crate::node::Node;
 use crate::runner::{InCharge, Locked, Progress, Turn};
 use crate::{Engine, Overrun, Phase, Service, ServiceContext, ServiceState, threads};
@@ -147,7 +147,7 @@ impl<'a> Turn<'a> {
     }
 
     fn stop_engine(&self, engine: &Arc<dyn Engine>) {
-        engine.attach(self.cx);
+        engine.attach(WeakContext::of(self.cx));
         engine.close(true);
         if self.node.life.lock().given_up {
             let returned = || engine.status().running.is_empty().then_some(());

@@ -1,14 +1,16 @@
 //! Faults that a short campaign seldom reaches, or whose message matters.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
 use creel::{
-    AsyncDispatcher, CompositeService, Deadlines, DelayEngine, EventContext, Overrun, Router,
-    Service, ServiceContext, ServiceHandle, ServiceState, Supervisor, Table, To, events, states,
+    AsyncDispatcher, CompositeService, Deadlines, DelayEngine, EventContext, Overrun, Reason,
+    Router, Scheduler, Service, ServiceContext, ServiceHandle, ServiceState, Supervisor, Table, To,
+    events, states,
 };
 
-use crate::common::{Hold, background, started};
+use crate::common::{Hold, PATIENCE, background, eventually, started};
 
 /// A started tree with a short stop deadline.
 fn hasty(child: impl Service) -> ServiceHandle {
@@ -124,4 +126,63 @@ fn an_id_that_panics_in_both_the_router_and_its_timer_fails_the_dispatcher_witho
     events.post_all([(); 2].map(|()| To::<_, DoorEvent>::new(Id::default(), Push))).unwrap();
     let error = background(move || tree.wait()).join().unwrap_err().to_string();
     assert!(error.contains("a copy was dropped"), "{error}");
+}
+
+#[test]
+fn a_machine_that_enters_a_timed_state_after_the_close_sets_no_timer_and_fails_nothing() {
+    let hold = Hold::new();
+    let (held, released) = (hold.clone(), hold.clone());
+    let table = Table::<Door, DoorEvent, (), EventContext>::builder(Door::Shut)
+        .on::<Push>(Door::Shut, Door::Open, move |_, _, _| {
+            held.here();
+            Ok(())
+        })
+        .arc::<Push>(Door::Open, Door::Gone)
+        .timeout(Door::Open, Duration::MAX, || Push)
+        .finals([Door::Gone]);
+    // The stop hands this over once it has closed the dispatcher, and before that has stopped.
+    let dispatcher = AsyncDispatcher::builder("doors").on_unfinished(move |left: Hold| {
+        released.release();
+        left.here();
+    });
+    let dispatcher = dispatcher.build();
+    let events = dispatcher.handle();
+    events.register(
+        Router::new(table.build().unwrap()).create_on::<Push>(|_: &Arc<()>, _, _| Ok(())),
+    );
+    events.on(|_: &Hold, _| Ok(()));
+    let deadlines = Deadlines::default().stop(Duration::from_millis(500));
+    let tree = started(CompositeService::new("root").with(dispatcher).with_deadlines(deadlines));
+    let (id, handing_over) = (Arc::new(()), Hold::new());
+    events.post(To::<_, DoorEvent>::new(id.clone(), Push)).unwrap();
+    hold.reached();
+    events.post(handing_over.clone()).unwrap();
+
+    tree.request_stop();
+    handing_over.reached();
+    eventually(|| events.status().running.is_empty().then_some(()));
+    handing_over.release();
+    let error = tree.wait_timeout(PATIENCE).unwrap_err();
+    eventually(|| (Arc::strong_count(&id) == 1).then_some(()));
+    assert!(error.failure().unwrap().find::<Reason>().is_none(), "{error}");
+    assert_eq!((events.status().totals.failed, events.status().timers), (0, 0));
+}
+
+#[test]
+fn a_failure_that_holds_its_own_engines_handle_is_freed_with_the_tree() {
+    let scheduler = Scheduler::builder("jobs").capacity(1).build();
+    let jobs = scheduler.handle();
+    let tree = started(scheduler);
+    jobs.pause_group("group").unwrap();
+    let value = Arc::new(());
+    let captured = (jobs.clone(), value.clone());
+    let first = jobs.submit("group", |_| Ok(())).unwrap();
+    let refused = jobs.try_submit("group", move |_| Ok(captured)).unwrap_err();
+    first.on_complete(|_| Err(refused.into()));
+
+    let error = tree.stop().unwrap_err();
+    assert_eq!(error.failure().unwrap().find(), Some(&Reason::Full));
+    drop((error, tree));
+    assert!(jobs.is_stopping());
+    assert_eq!(Arc::strong_count(&value), 1);
 }

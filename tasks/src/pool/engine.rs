@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel_core::sync::MutexGuard;
 use creel_core::{Activity, EngineStatus, Gate, InvalidSetting, Stage, Time, contain};
-use creel_service::{Engine, ServiceContext};
+use creel_service::{Engine, ServiceContext, WeakContext};
 
 use super::worker::Seat;
 use super::{MAX_WORKERS, Plan, Pool, State, guard};
@@ -90,8 +90,8 @@ impl<P: Plan> Engine for Pool<P> {
         &self.gate
     }
 
-    fn attach(&self, cx: &ServiceContext) {
-        self.cx.get_or_init(|| cx.clone());
+    fn attach(&self, cx: WeakContext) {
+        self.cx.get_or_init(|| cx);
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -197,15 +197,14 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn step(&self, pick: u64) -> bool {
+        let Some(cx) = self.service() else { return false };
         let state = self.lock();
-        let (Some(callbacks), Some(cx)) = (state.callbacks.clone(), self.cx.get()) else {
-            return false;
-        };
+        let Some(callbacks) = state.callbacks.clone() else { return false };
         // The choice is among as many keys as real workers could be holding.
         let skip = (pick % state.workers as u64) as usize;
         let mut turn = P::Turn::default();
         let _halt = HaltOnPanic(self, 0);
-        self.take_turns(state, 0, &mut turn, Some(skip), (&callbacks, cx)).1 > 0
+        self.take_turns(state, 0, &mut turn, Some(skip), (&callbacks, &cx)).1 > 0
     }
 
     fn next_time(&self) -> Time {

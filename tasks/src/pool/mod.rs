@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use creel_core::sync::{AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn};
 use creel_core::{Gate, Stage, WaitError, catch, contain};
-use creel_service::{Owned, ServiceContext};
+use creel_service::{Owned, ServiceContext, WeakContext};
 
 pub use plan::{Clock, Plan};
 pub use table::{KeyHash, KeyTable};
@@ -31,7 +31,7 @@ pub struct Pool<P: Plan> {
     wake: Condvar,
     /// There may be work for the workers that are searching without the lock.
     news: CachePadded<AtomicBool>,
-    cx: OnceLock<ServiceContext>,
+    cx: OnceLock<WeakContext>,
 }
 
 /// What the pool's lock guards.
@@ -78,14 +78,14 @@ impl<P: Plan> Pool<P> {
         lock_in_turn(&self.state)
     }
 
-    /// The engine's place in the tree, once it has been inited.
-    pub fn service(&self) -> Option<&ServiceContext> {
-        self.cx.get()
+    /// The engine's place in the tree, from its `init` until that is gone.
+    pub fn service(&self) -> Option<ServiceContext> {
+        self.cx.get()?.upgrade()
     }
 
     /// Whether the engine has been asked to stop, or has stopped without ever starting.
     pub fn is_stopping(&self) -> bool {
-        self.gate.stage() != Stage::Open || self.service().is_some_and(ServiceContext::is_stopping)
+        self.gate.stage() != Stage::Open || self.service().is_some_and(|cx| cx.is_stopping())
     }
 
     /// Changes the callbacks of an engine that is being built, outside the lock.
