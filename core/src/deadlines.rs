@@ -116,6 +116,9 @@ impl<T> DeadlineQueue<T> {
     /// Removes the entry that has `skip` others before it.
     #[inline]
     pub fn remove_nth(&mut self, skip: usize) -> Option<(DeadlineKey, T)> {
+        if skip == 0 {
+            return self.pop_due(Time::NEVER);
+        }
         let passed: Vec<_> = std::iter::from_fn(|| self.pop_due(Time::NEVER)).take(skip).collect();
         let entry = self.pop_due(Time::NEVER);
         passed.into_iter().for_each(|(key, value)| self.insert_reserved(key, value));

@@ -1,14 +1,14 @@
 //! Groups: their limits, their queues, and whose turn it is.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Stats, Time};
 use creel_tasks::pool::{KeyHash, KeyTable};
+use smol_str::SmolStr;
 
 use crate::GroupChange;
+use crate::lines::{Few, SlotQueue};
 
 const MAX_WEIGHT: u32 = 10_000;
 /// The virtual time between two starts of a group of weight 1.
@@ -89,15 +89,15 @@ enum Line {
     None,
     /// It may start a job, and has this place among those that may.
     Ready(DeadlineKey),
-    Idle(DeadlineKey),
+    Idle,
 }
 
 pub(crate) struct Group {
     pub(crate) limits: GroupLimits,
     /// The jobs that could start.
-    pub(crate) queue: BTreeSet<Rank>,
+    pub(crate) queue: Few<Rank>,
     /// The numbers of all its other jobs: running, backing off or paused.
-    pub(crate) others: BTreeSet<u64>,
+    pub(crate) others: Few<u64>,
     pub(crate) running: usize,
     pub(crate) paused: bool,
     /// Its limits were set on it, so it is not forgotten.
@@ -115,16 +115,16 @@ impl Group {
 }
 
 pub(crate) struct Groups {
-    pub(crate) table: KeyTable<Arc<str>, Group>,
+    pub(crate) table: KeyTable<SmolStr, Group>,
     /// By virtual time, which advances with each start: a group rejoins one stride after the last
     /// start, so it neither saves turns up nor can be put off for ever.
     ready: DeadlineQueue<u32>,
     virtual_now: Time,
     /// The longest idle first.
-    idle: DeadlineQueue<u32>,
+    idle: SlotQueue,
     pub(crate) keep_idle: usize,
     /// Changes for the listener, if there is one.
-    pub(crate) changes: Option<Vec<(Arc<str>, GroupChange)>>,
+    pub(crate) changes: Option<Vec<(SmolStr, GroupChange)>>,
 }
 
 impl Groups {
@@ -133,14 +133,14 @@ impl Groups {
             table: KeyTable::default(),
             ready: DeadlineQueue::default(),
             virtual_now: Time::ZERO,
-            idle: DeadlineQueue::default(),
+            idle: SlotQueue::new(),
             keep_idle: 1024,
             changes: None,
         }
     }
 
     pub(crate) fn find(&self, hash: KeyHash, name: &str) -> Option<u32> {
-        self.table.find(hash, |other| **other == *name)
+        self.table.find(hash, |other| other == name)
     }
 
     /// The group, made with these limits if it is new or has been destroyed.
@@ -152,12 +152,12 @@ impl Groups {
             }
             return slot;
         }
-        let name: Arc<str> = name.into();
+        let name: SmolStr = name.into();
         self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
         let group = Group {
             limits,
-            queue: BTreeSet::new(),
-            others: BTreeSet::new(),
+            queue: Few::new(),
+            others: Few::new(),
             running: 0,
             paused: false,
             pinned: false,
@@ -178,7 +178,7 @@ impl Groups {
         match group.line {
             Line::Ready(_) if is_ready => return,
             Line::Ready(place) => _ = self.ready.remove(place),
-            Line::Idle(place) => _ = self.idle.remove(place),
+            Line::Idle => self.idle.remove(slot),
             Line::None => {}
         }
         group.line = Line::None;
@@ -188,9 +188,10 @@ impl Groups {
         } else if is_idle && group.doomed {
             self.remove(slot);
         } else if is_idle {
-            group.line = Line::Idle(self.idle.insert(Time::ZERO, slot));
+            group.line = Line::Idle;
+            self.idle.push(slot);
             if self.idle.len() > self.keep_idle
-                && let Some((_, oldest)) = self.idle.pop_due(Time::ZERO)
+                && let Some(oldest) = self.idle.pop()
             {
                 self.remove(oldest);
             }

@@ -277,8 +277,8 @@ impl SchedulerHandle {
         let group = &mut plan.groups.table[slot];
         // Pinned until its jobs are cancelled, or the last of them would free the slot.
         (group.doomed, group.paused, group.pinned) = (true, false, true);
-        let queued = group.queue.iter().map(|&(_, number)| number);
-        for number in queued.chain(group.others.iter().copied()).collect::<Vec<_>>() {
+        let queued = group.queue.iter().map(|(_, number)| number);
+        for number in queued.chain(group.others.iter()).collect::<Vec<_>>() {
             plan.interrupt(number, Cancel.into());
         }
         plan.groups.table[slot].pinned = false;

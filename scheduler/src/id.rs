@@ -1,6 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use crate::JobState;
 
@@ -8,7 +9,7 @@ use crate::JobState;
 /// `group_17`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId {
-    pub(crate) group: Arc<str>,
+    pub(crate) group: SmolStr,
     pub(crate) number: u64,
 }
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::sync::thread::ThreadId;
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, Limits, Stats, Time};
-use creel_state::Machine;
 use creel_tasks::pool::Clock;
 
 use crate::builder::Grouping;
@@ -17,7 +16,7 @@ use crate::job::Terms;
 use crate::notice::Notice;
 use crate::numbered::Numbered;
 use crate::record::{Record, Verdict};
-use crate::state::{Cancel, Expire, Fail, Queue, Retry, Start, Step, Succeed, TABLE};
+use crate::state::{Cancel, Expire, Fail, Queue, Retry, Start, Step, Succeed};
 use crate::{Cancellation, JobInfo, JobState};
 
 /// One in this many jobs is timed, and each one of a scheduler that is not busy.
@@ -26,7 +25,7 @@ const TIME_EVERY: u64 = 16;
 /// A job from its acceptance until its state is final and its last attempt has returned.
 pub(crate) struct Entry {
     pub(crate) record: Arc<Record>,
-    machine: Machine<JobState, Step>,
+    state: JobState,
     pub(crate) group: u32,
     priority: i32,
     terms: Option<Box<Terms>>,
@@ -120,7 +119,7 @@ impl Ledger {
         let timeout = terms.as_ref().map(|terms| terms.queue_timeout);
         let entry = Entry {
             record,
-            machine: TABLE.machine(()),
+            state: JobState::Inited,
             group,
             priority,
             terms,
@@ -158,11 +157,9 @@ impl Ledger {
     /// Follows an arc of the table of states, if there is one, and books it.
     fn step(&mut self, number: u64, step: Step) -> bool {
         let entry = self.jobs.get_mut(number).expect("only jobs that are under way take steps");
-        let from = entry.machine.state();
-        if entry.machine.fire(step, &mut ()).is_err() {
-            return false;
-        }
-        let to = entry.machine.state();
+        let from = entry.state;
+        let Some(to) = from.after(&step) else { return false };
+        entry.state = to;
         if from != JobState::Inited {
             entry.timer.take().map(|timer| self.timers.remove(timer));
         }
@@ -170,7 +167,7 @@ impl Ledger {
         if self.hears_jobs {
             self.notices.push_back(Notice::State(entry.record.id.clone(), from, to));
         }
-        if entry.machine.is_finished() {
+        if entry.state.is_final() {
             let (group, info) = (entry.group, entry.record.info());
             let abandoned = entry.record.abandoned.load(Relaxed);
             self.count(group, |stats| {
@@ -236,7 +233,7 @@ impl Ledger {
         let terms = entry.terms.as_ref().filter(|_| may_retry);
         let backoff = terms.and_then(|terms| terms.retry.delay(entry.record.info().attempts));
         let is_late = entry.timer.is_some_and(|timer| clock.has_reached(timer.time()));
-        let abandoned = halted && verdict == Verdict::Failed && !entry.machine.is_finished();
+        let abandoned = halted && verdict == Verdict::Failed && !entry.state.is_final();
         if abandoned {
             entry.record.abandoned.store(true, SeqCst);
         }
@@ -253,7 +250,7 @@ impl Ledger {
             _ => Fail.into(),
         };
         self.step(number, step);
-        if self.entry(number).machine.is_finished() {
+        if self.entry(number).state.is_final() {
             return self.remove(number);
         }
         self.count(group, |stats| stats.failed += 1);
@@ -270,8 +267,8 @@ impl Ledger {
     fn remove(&mut self, number: u64) -> Option<Arc<Record>> {
         let entry = self.jobs.remove(number)?;
         let group = &mut self.groups.table[entry.group];
-        if !group.others.remove(&number) {
-            group.queue.remove(&entry.rank());
+        if !group.others.remove(number) {
+            group.queue.remove(entry.rank());
         }
         self.place(entry.group);
         Some(entry.record)
@@ -296,7 +293,7 @@ impl Ledger {
     pub(crate) fn ring_timers(&mut self, clock: &mut Clock) {
         while clock.has_reached(self.timers.next_time()) {
             let Some((_, number)) = self.timers.pop_due(Time::NEVER) else { break };
-            match self.entry(number).machine.state() {
+            match self.entry(number).state {
                 JobState::WaitForRetry => self.requeue(number, clock),
                 _ => _ = self.interrupt(number, Expire.into()),
             }
@@ -313,7 +310,7 @@ impl Ledger {
         let Some(entry) = self.jobs.get(number) else { return };
         entry.record.paused.store(paused && !self.draining, SeqCst);
         entry.record.changed.notify();
-        if entry.machine.state() == JobState::Scheduled {
+        if entry.state == JobState::Scheduled {
             self.file(number);
         }
     }
@@ -323,10 +320,10 @@ impl Ledger {
         let entry = &self.jobs[number];
         let group = &mut self.groups.table[entry.group];
         if entry.record.paused.load(Relaxed) {
-            group.queue.remove(&entry.rank());
+            group.queue.remove(entry.rank());
             group.others.insert(number);
         } else {
-            group.others.remove(&number);
+            group.others.remove(number);
             group.queue.insert(entry.rank());
         }
         self.place(entry.group);

@@ -10,6 +10,7 @@ mod handle;
 mod id;
 mod job;
 mod ledger;
+mod lines;
 mod notice;
 mod numbered;
 mod record;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::{Gate, contain, drop_apart, erase};
+use smol_str::SmolStr;
 
 use crate::record::Record;
 use crate::{JobId, JobState};
@@ -42,7 +43,7 @@ pub(crate) enum Notice {
     State(JobId, JobState, JobState),
     Progress(Arc<Record>),
     Log(JobId, String),
-    Group(Arc<str>, GroupChange),
+    Group(SmolStr, GroupChange),
     /// The job's state is final.
     Deliver(Arc<Record>),
     /// A stop has left the job undone.

@@ -52,17 +52,23 @@ impl<T> Numbered<T> {
         };
         let value = self.ring.get_mut(place.try_into().ok()?)?.take()?;
         self.in_ring -= 1;
-        loop {
-            let is_sparse = self.ring.len() > SPARSEST * self.in_ring + 1024;
-            let Some(front) = self.ring.pop_front_if(|front| front.is_none() || is_sparse) else {
-                return Some(value);
-            };
-            if let Some(straggler) = front {
-                self.stragglers.insert(self.first, straggler);
-                self.in_ring -= 1;
+        while let Some(front) = self.ring.front() {
+            if front.is_none() {
+                self.ring.pop_front();
+            } else if self.ring.len() > SPARSEST * self.in_ring + 1024 {
+                self.move_first_aside();
+            } else {
+                break;
             }
             self.first += 1;
         }
+        Some(value)
+    }
+
+    #[cold]
+    fn move_first_aside(&mut self) {
+        self.stragglers.extend(self.ring.pop_front().flatten().map(|value| (self.first, value)));
+        self.in_ring -= 1;
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::mem;
 use std::sync::Arc;
 
-use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::Ordering::{Release, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Mutex};
 use creel_core::{Cause, Panic, Signal, catch, contain};
 use creel_state::State;
@@ -65,9 +65,11 @@ impl Record {
     }
 
     pub(crate) fn set_state(&self, state: JobState) {
-        self.state.store(state as u8, SeqCst);
         if state.is_final() {
+            self.state.store(state as u8, SeqCst);
             self.changed.notify();
+        } else {
+            self.state.store(state as u8, Release);
         }
     }
 

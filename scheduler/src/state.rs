@@ -1,6 +1,6 @@
 use std::sync::LazyLock;
 
-use creel_state::{Table, events, states};
+use creel_state::{Event, Table, events, states};
 
 states! {
     /// Where a job is in its life. It ends in exactly one of the last four states, and stays there.
@@ -27,8 +27,15 @@ states! {
 
 impl JobState {
     /// Whether this is one of the four states that a job ends in.
+    #[inline]
     pub fn is_final(self) -> bool {
         TABLE.is_final(self)
+    }
+
+    /// Where the table leads. It has no hooks, so a job needs no machine.
+    #[inline]
+    pub(crate) fn after(self, step: &Step) -> Option<Self> {
+        TABLE.targets(self, step.kind()).first().copied()
     }
 }
 
@@ -44,7 +51,7 @@ events! {
     pub(crate) enum Step { Queue, Start, Retry, Succeed, Fail, Cancel, Expire }
 }
 
-pub(crate) static TABLE: LazyLock<Table<JobState, Step>> = LazyLock::new(|| {
+static TABLE: LazyLock<Table<JobState, Step>> = LazyLock::new(|| {
     use JobState::*;
     Table::builder(Inited)
         .arc::<Queue>([Inited, WaitForRetry], Scheduled)

@@ -165,7 +165,8 @@ impl Plan for Ledger {
         let now = clock.now();
         for (_, name, group) in self.groups.table.iter() {
             let mut stats = group.stats.clone();
-            stats.oldest = group.queue.first().map(|&(_, number)| now - self.jobs[number].since);
+            stats.oldest =
+                group.queue.iter().next().map(|(_, number)| now - self.jobs[number].since);
             status.totals.oldest = status.totals.oldest.max(stats.oldest);
             status.groups.insert(name.to_string(), stats);
         }

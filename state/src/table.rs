@@ -118,7 +118,8 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
     }
 
     /// Where `kind` can lead from `state`: nowhere if it is ignored or undeclared.
-    pub(crate) fn targets(&self, state: S, kind: usize) -> &[S] {
+    #[doc(hidden)]
+    pub fn targets(&self, state: S, kind: usize) -> &[S] {
         self.cell(state, kind).map_or(&[], |cell| &cell.targets)
     }
 }
