@@ -151,8 +151,10 @@ impl<'a> Turn<'a> {
         engine.close(true);
         if self.node.life.lock().given_up {
             let returned = || engine.status().running.is_empty().then_some(());
+            // The rest of this step needs time too, or what is left would miss the stop's error.
+            let grace = GRACE.min(self.node.deadlines.stop / 4);
             let _ =
-                Runtime::wait(Some(&self.tree.runtime), &engine.gate().changed, GRACE, returned);
+                Runtime::wait(Some(&self.tree.runtime), &engine.gate().changed, grace, returned);
             let stuck = engine.status().running;
             threads::let_go(self.node, |name| stuck.iter().any(|stuck| stuck.thread == name));
         }
