@@ -19,9 +19,6 @@ use crate::record::{Record, Verdict};
 use crate::state::{Cancel, Expire, Fail, Queue, Retry, Start, Step, Succeed};
 use crate::{Cancellation, JobInfo, JobState};
 
-/// One in this many jobs is timed, and each one of a scheduler that is not busy.
-const TIME_EVERY: u64 = 16;
-
 /// A job from its acceptance until its state is final and its last attempt has returned.
 pub(crate) struct Entry {
     pub(crate) record: Arc<Record>,
@@ -115,7 +112,7 @@ impl Ledger {
         clock: &mut Clock,
     ) {
         let number = record.id.number;
-        let timed = !clock.is_fresh() || number.is_multiple_of(TIME_EVERY);
+        let timed = clock.now_if_timed().is_some();
         let timeout = terms.as_ref().map(|terms| terms.queue_timeout);
         let entry = Entry {
             record,
@@ -124,7 +121,7 @@ impl Ledger {
             priority,
             terms,
             timer: self.set_timer(number, timeout, clock),
-            since: if timed { clock.now() } else { clock.latest() },
+            since: clock.latest(),
             timed,
             cause: Cause::current(),
             holds: 0,

@@ -51,9 +51,6 @@ pub(crate) struct Schedule<K, T> {
     pub(super) processors: KeyTable<K, Processor<K, T>>,
     /// Set for a liveliness monitor: a stop cancels its tasks, and an error is not retried.
     pub(crate) interval: Option<Duration>,
-    pub(super) turns: u64,
-    /// A run that begins at this time or later is timed.
-    pub(super) calm_from: Time,
 }
 
 impl<K, T> Schedule<K, T> {
@@ -73,8 +70,6 @@ impl<K, T> Schedule<K, T> {
             processor: None,
             processors: KeyTable::default(),
             interval: None,
-            turns: 0,
-            calm_from: Time::ZERO,
         }
     }
 

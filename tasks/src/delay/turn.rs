@@ -14,10 +14,6 @@ use super::schedule::{Processor, Schedule};
 use crate::Key;
 use crate::pool::{Clock, Plan, guard, hand_over, stuck_keys, try_guard};
 
-/// One in this many runs is timed, and each that begins `CALM` after the last that was.
-const TIME_EVERY: u64 = 16;
-const CALM: Duration = Duration::from_millis(1);
-
 thread_local! {
     /// The slot whose task this thread runs, if it is a worker of a delay engine.
     pub(super) static RUNNING: Cell<u32> = const { Cell::new(u32::MAX) };
@@ -165,11 +161,8 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
             }
         }
         turn.slot = slot;
-        self.turns += 1;
-        let is_calm = clock.latest() >= self.calm_from;
-        turn.began = (is_calm || self.turns.is_multiple_of(TIME_EVERY)).then(|| clock.now());
+        turn.began = clock.now_if_timed();
         if let Some(began) = turn.began {
-            self.calm_from = began + CALM;
             self.stats.waiting.record(began - entry.due.time());
         }
         Some(slot.into())

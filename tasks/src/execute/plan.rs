@@ -19,8 +19,6 @@ use crate::pool::{
 
 /// The most tasks that a key runs before it goes to the back of the line.
 const TURN: usize = 64;
-/// One in this many turns is timed, and each one of an engine that is not busy.
-const TIME_EVERY: u64 = 64;
 /// The size of each buffer that an idle engine keeps.
 const KEEP_BYTES: usize = 256 << 10;
 
@@ -85,7 +83,6 @@ pub(super) struct ExecutePlan<K, T> {
     /// The turns that are left before the intake is looked at again.
     round: usize,
     spare: Vec<Tasks<T>>,
-    turns: u64,
     /// What each worker has finished in a turn that is not booked yet.
     unbooked: Vec<Tally>,
     stats: Stats,
@@ -136,7 +133,6 @@ impl<K: Key, T> ExecutePlan<K, T> {
             ready: VecDeque::new(),
             round: 0,
             spare: Vec::new(),
-            turns: 0,
             unbooked: Vec::new(),
             stats: Stats::default(),
         }
@@ -239,10 +235,8 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             self.unbooked.retain(|tally| Arc::strong_count(tally) > 1);
             self.unbooked.push(turn.finished.clone());
         }
-        self.turns += 1;
         turn.slot = slot;
-        turn.began =
-            (self.turns.is_multiple_of(TIME_EVERY) || !clock.is_fresh()).then(|| clock.now());
+        turn.began = clock.now_if_timed();
         if let Some(began) = turn.began {
             self.stats.waiting.record(began - line.since);
         }

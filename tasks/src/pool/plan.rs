@@ -1,7 +1,13 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use creel_core::{EngineStatus, Gate, Time};
 use creel_service::ServiceContext;
+
+/// Of work that comes thick and fast, one item in this many is timed.
+const TIME_EVERY: u64 = 32;
+/// Work that comes this long after the last that was timed is timed too.
+const CALM: Duration = Duration::from_millis(1);
 
 /// An engine's scheduling decisions, without threads. The [`Pool`](super::Pool) calls the methods
 /// that take `self` under its lock, so they run no user code and drop no user's value.
@@ -82,11 +88,13 @@ pub struct Clock {
     latest: Time,
     /// It has been read since the last sample.
     pub(super) fresh: bool,
+    items: u64,
+    calm_from: Time,
 }
 
 impl Clock {
     pub(super) fn new(gate: Arc<Gate>) -> Self {
-        Self { gate, latest: Time::ZERO, fresh: false }
+        Self { gate, latest: Time::ZERO, fresh: false, items: 0, calm_from: Time::ZERO }
     }
 
     /// Reads the clock.
@@ -108,10 +116,15 @@ impl Clock {
         if self.fresh { self.latest } else { self.now() }
     }
 
-    /// Whether it has been read since the last sample, as it has in an engine that is busy.
+    /// Reads the clock if the next item is one of those that are timed.
     #[inline]
-    pub fn is_fresh(&self) -> bool {
-        self.fresh
+    pub fn now_if_timed(&mut self) -> Option<Time> {
+        self.items += 1;
+        let is_calm = !self.fresh || self.latest >= self.calm_from;
+        (is_calm || self.items.is_multiple_of(TIME_EVERY)).then(|| {
+            self.calm_from = self.now() + CALM;
+            self.latest
+        })
     }
 
     /// Whether `time` has come.
