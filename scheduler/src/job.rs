@@ -62,6 +62,10 @@ impl<T> Job<T> {
     /// A job whose work is done elsewhere. `hand_off` runs on a worker, and passes the
     /// [`Completion`] on. The job then holds its group's slot, but no worker, until that is
     /// completed or dropped.
+    ///
+    /// An error that `hand_off` returns while the completion is alive may hold it, as that of a
+    /// failed send does. So that error is dropped, and the job keeps its messages and its
+    /// [`Reason`](creel_core::Reason).
     pub fn detached(
         hand_off: impl FnOnce(Completion<T>) -> anyhow::Result<()> + Send + 'static,
     ) -> Self {

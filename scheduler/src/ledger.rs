@@ -211,6 +211,11 @@ impl Ledger {
         self.entry(number).holds += 1;
     }
 
+    /// Whether both its worker and its completion hold the job.
+    pub(crate) fn is_held_twice(&self, number: u64) -> bool {
+        self.jobs[number].holds > 1
+    }
+
     /// A worker or a completion lets go of a job. Returns it if it has left the ledger, to be
     /// delivered and dropped outside the lock.
     pub(crate) fn release(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use creel_core::sync::Ordering::{Release, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Mutex};
-use creel_core::{Cause, Panic, Signal, catch, contain};
+use creel_core::{Cause, Panic, Reason, Signal, catch, contain};
 use creel_state::State;
 use creel_tasks::pool::Pool;
 
@@ -211,7 +211,7 @@ impl<T: Send + 'static> Body for Typed<T> {
             Some(Work::Detached(hand_off)) => match catch(|| hand_off(Completion::new(cx))) {
                 // The completion has the verdict.
                 Ok(()) => return Verdict::Failed,
-                Err(error) => Err(error),
+                Err(error) => Err(without_completion(&cx.0, error)),
             },
         };
         self.keep(&cx.0, result)
@@ -228,6 +228,24 @@ impl<T: Send + 'static> Body for Typed<T> {
             self.call(record, callback);
         }
     }
+}
+
+/// A failed send hands its value back, so a hand-off's error may hold the completion, and the job
+/// that keeps the error would never end. If the completion is still alive, this drops the error and
+/// returns its messages, with the reason if it is a refusal.
+#[cold]
+fn without_completion(record: &Record, error: anyhow::Error) -> anyhow::Error {
+    if error.is::<Panic>() || !record.pool.lock().plan.is_held_twice(record.id.number) {
+        return error;
+    }
+    let copy = contain(|| {
+        let root = error.root_cause();
+        let reason = root.downcast_ref::<Reason>().copied();
+        let root = reason.map_or_else(|| anyhow::Error::msg(root.to_string()), Into::into);
+        error.chain().rev().skip(1).fold(root, |cause, link| cause.context(link.to_string()))
+    });
+    log_panic(record, || drop(error));
+    copy.unwrap_or_else(|panic| panic)
 }
 
 /// A job's own values are never fatal to the scheduler.
