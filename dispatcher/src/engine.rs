@@ -58,7 +58,7 @@ impl Engine for Shared {
 
     fn drain(&self) -> anyhow::Result<()> {
         let mut inbox = self.inbox.lock();
-        if self.settings.discard {
+        if self.settings.discard || !self.gate.is_started() {
             self.gate.halt();
         }
         self.gate.advance(Stage::Draining);

@@ -121,8 +121,17 @@ impl JobControl {
     /// unless that would close a cycle.
     #[doc(alias = "wait_timeout")]
     pub fn wait_final(&self, timeout: Duration) -> Result<JobState, WaitError> {
-        let ended = || Some(self.state()).filter(|state| state.is_final());
-        self.0.pool.gate.wait(&self.0.changed, timeout, ended)
+        let (pool, number) = (&self.0.pool, self.id().number);
+        pool.gate.wait(&self.0.changed, timeout, || {
+            // The scheduler's own stop would end the job too, but that may be waiting for the caller.
+            if pool.gate.is_halted() {
+                let plan = &mut pool.lock().plan;
+                if plan.awaits_attempt(number) {
+                    plan.abandon(number);
+                }
+            }
+            Some(self.state()).filter(|state| state.is_final())
+        })
     }
 }
 

@@ -290,6 +290,18 @@ impl Ledger {
         cancellation
     }
 
+    /// Cancels a job as one that a stop leaves undone.
+    pub(crate) fn abandon(&mut self, number: u64) {
+        let record = &self.jobs[number].record;
+        record.abandoned.fetch_or(!record.state().is_final(), SeqCst);
+        self.interrupt(number, Cancel.into());
+    }
+
+    /// Whether the job is under way without an attempt, which a halted scheduler never begins.
+    pub(crate) fn awaits_attempt(&self, number: u64) -> bool {
+        self.jobs.get(number).is_some_and(|entry| entry.holds == 0)
+    }
+
     /// Ends the backoffs and enforces the timeouts that are due.
     #[inline]
     pub(crate) fn ring_timers(&mut self, clock: &mut Clock) {

@@ -13,7 +13,6 @@ use crate::builder::Grouping;
 use crate::ledger::Ledger;
 use crate::notice::{Callbacks, MAX_NOTICES, Notice};
 use crate::record::{Record, Verdict};
-use crate::state::Cancel;
 use crate::{JobContext, JobState};
 
 /// What `begin` returns for a turn of notices. Jobs are numbered from 1.
@@ -145,11 +144,7 @@ impl Plan for Ledger {
     }
 
     fn take_leftovers(&mut self) -> Self::Leftovers {
-        for number in self.numbers() {
-            let record = &self.jobs[number].record;
-            record.abandoned.fetch_or(!record.state().is_final(), SeqCst);
-            self.interrupt(number, Cancel.into());
-        }
+        self.numbers().into_iter().for_each(|number| self.abandon(number));
         (self.reported, self.hears_jobs, self.groups.changes) = (true, false, None);
         (mem::take(&mut self.notices).into(), self.grouping.take_functions())
     }

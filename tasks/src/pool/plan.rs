@@ -57,7 +57,7 @@ pub trait Plan: Send + Sized + 'static {
     /// The stop has come to the engines: all work is due now, and nothing is paused.
     fn drain(&mut self, clock: &mut Clock);
 
-    /// The engine closes with work undone. Turns that are asleep must be woken, to see that.
+    /// The engine will leave work undone. Whoever sleeps on that work must be woken, to see that.
     fn halt(&mut self) {}
 
     /// Calls `decide` while nothing can be accepted, with the number of items ever accepted and
