@@ -132,7 +132,10 @@ impl<'a> Turn<'a> {
     fn is_cut(&self, agenda: &Agenda) -> bool {
         let deferred = || {
             let root = self.node.root().life.lock().stopped_by;
-            agenda.deferred && self.node.life.lock().stopped_by == root
+            // A late child's failure goes only to its caller, which leaves the stop deferred.
+            let has_failed = || self.node.ancestry().any(|node| node.failure().is_some());
+            let with_root = self.node.life.lock().stopped_by == root;
+            agenda.deferred && with_root && !has_failed()
         };
         self.node.is_stopping() && !deferred()
     }
