@@ -115,7 +115,9 @@ impl Agenda {
         top.mark_stopping(self.issue(top, Step::Shut));
         let runtime = &top.tree.runtime;
         // An `init` or `start` without a deadline would hold the stop up for ever.
-        if let Some(running) = self.running.as_mut().filter(|r| r.node.is_stopping()) {
+        let raising =
+            self.running.as_mut().filter(|r| matches!(r.phase, Phase::Init | Phase::Start));
+        if let Some(running) = raising.filter(|r| r.node.is_stopping()) {
             let deadline = runtime.now() + running.node.deadlines.stop;
             if deadline < running.deadline {
                 (running.deadline, running.allowed) = (deadline, running.node.deadlines.stop);
