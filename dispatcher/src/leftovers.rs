@@ -103,7 +103,8 @@ impl Shared {
                 None if self.gate.is_started() => {
                     (seat.left_behind, seat.callbacks) = (true, Some(mem::take(&mut callbacks)));
                 }
-                None => {}
+                // A `start` that has overrun may yet make a consumer, which nobody else would free.
+                None => seat.left_behind = true,
             }
         }
         let mut inbox = self.inbox.lock();
