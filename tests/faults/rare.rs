@@ -55,6 +55,11 @@ impl Service for Crashing {
         "crashing"
     }
 
+    /// Long, so that its thread is joined and is not the last to hold the error.
+    fn deadlines(&self) -> Option<Deadlines> {
+        Some(Deadlines::default())
+    }
+
     fn start(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
         let (Some(error), told) = (self.0.take(), self.1.clone()) else { return Ok(()) };
         Ok(cx.spawn("crash", move |_| told.recv().map(|()| Err(error.into()))?)?)
