@@ -17,6 +17,7 @@ mod run;
 mod scheduler;
 mod tasks;
 mod tree;
+mod waits;
 mod work;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,175 @@
+//! Waits that only a deadline would end, and failures and stops that cross each other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use creel::testkit::Simulation;
+use creel::{
+    AsyncDispatcher, Completion, CompositeService, Deadlines, Job, JobError, JobState, Overrun,
+    Reason, Scheduler, Service, ServiceContext, ServiceHandle, Unfinished, WaitError,
+};
+
+use crate::common::{Hold, Log, PATIENCE, background, started};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[test]
+fn a_hand_off_whose_error_holds_the_completion_fails_its_job_and_frees_it() {
+    let (scheduler, stopped) = (Scheduler::builder("jobs").build(), AsyncDispatcher::new("gone"));
+    let (jobs, events, value) = (scheduler.handle(), stopped.handle(), Arc::new(()));
+    drop(stopped);
+    let sim = Simulation::new(scheduler).started().unwrap();
+    let (executor, sent) = (std::sync::mpsc::channel().0, value.clone());
+    let unsent = Job::<()>::detached(move |completion| Ok(executor.send((completion, sent))?));
+    let refused = Job::<()>::detached(move |completion| Ok(events.post(completion)?));
+    let [unsent, refused] = [unsent, refused].map(|job| jobs.submit_job(job).unwrap());
+    sim.run_until_idle();
+
+    assert_eq!([unsent.state(), refused.state()], [JobState::Failed; 2]);
+    assert_eq!(Arc::strong_count(&value), 1);
+    let error = unsent.wait().unwrap_err();
+    assert_eq!(error.to_string(), "the job failed: sending on a closed channel");
+    let cause = refused.wait().unwrap_err().into_cause();
+    assert!(cause.to_string().starts_with("`gone` refused"), "{cause}");
+    assert_eq!(Reason::of(&cause), Some(Reason::Stopped));
+    sim.stop().unwrap();
+}
+
+#[test]
+fn a_hand_off_that_has_dropped_the_completion_keeps_the_type_of_its_error() {
+    let scheduler = Scheduler::builder("jobs").build();
+    let job = scheduler.handle().submit_job(Job::<()>::detached(|_| Err(std::fmt::Error.into())));
+    let _sim = Simulation::new(scheduler).started().unwrap();
+    assert!(job.unwrap().wait().unwrap_err().into_cause().is::<std::fmt::Error>());
+}
+
+/// A service that logs its hooks, and whose `init` or `start` is held and then fails.
+struct Failing(&'static str, Hold, Log<&'static str>);
+
+impl Failing {
+    fn hook(&self, name: &'static str) -> Result<()> {
+        self.2.push(name);
+        if name == self.0 {
+            self.1.here();
+            bail!("boom");
+        }
+        Ok(())
+    }
+}
+
+impl Service for Failing {
+    fn name(&self) -> &str {
+        "failing"
+    }
+
+    fn init(&mut self, _: &ServiceContext) -> Result<()> {
+        self.hook("init")
+    }
+
+    fn start(&mut self, _: &ServiceContext) -> Result<()> {
+        self.hook("start")
+    }
+
+    fn drain(&mut self, _: &ServiceContext) -> Result<()> {
+        self.hook("drain")
+    }
+
+    fn stop(&mut self, _: &ServiceContext) -> Result<()> {
+        self.hook("stop")
+    }
+}
+
+/// A root whose stop would wait for ever, rather than end a wait by its deadline.
+fn patient() -> CompositeService {
+    CompositeService::new("root").with_deadlines(Deadlines::default().stop(2 * PATIENCE))
+}
+
+#[test]
+fn a_handler_that_waits_for_a_discarded_job_does_not_hold_up_the_stop() {
+    let scheduler = Scheduler::builder("jobs").discard_on_stop().build();
+    let dispatcher = AsyncDispatcher::new("events");
+    let (jobs, events, log) = (scheduler.handle(), dispatcher.handle(), Log::<String>::new());
+    jobs.pause_group("group").unwrap();
+    let seen = log.clone();
+    // The first job is queued when the stop comes, and the second is submitted during it.
+    events.on(move |(): &(), _| {
+        let job = jobs.submit("group", |_| Ok(()))?;
+        seen.push("submitted");
+        seen.push(job.wait().unwrap_err().to_string());
+        Ok(())
+    });
+    let tree = started(patient().with(scheduler).with(dispatcher));
+    events.post_all([(), ()]).unwrap();
+    log.wait_for("submitted");
+
+    let error = background(move || tree.stop()).join().unwrap_err();
+    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 2);
+    let stopped = JobError::Stopped.to_string();
+    assert_eq!(log.entries(), ["submitted", &stopped, "submitted", &stopped]);
+}
+
+#[test]
+fn a_handler_that_waits_for_engines_that_never_start_does_not_hold_up_the_rollback() {
+    let (first, later) = (AsyncDispatcher::new("first"), AsyncDispatcher::new("later"));
+    let (scheduler, hold, log) = (Scheduler::builder("jobs").build(), Hold::new(), Log::new());
+    let (jobs, events) = (scheduler.handle(), later.handle());
+    let (waiting, seen) = (hold.clone(), log.clone());
+    first.handle().on(move |(): &(), _| {
+        let job = jobs.submit("group", |_| Ok(()))?;
+        events.post(())?;
+        waiting.release();
+        seen.push((matches!(job.wait(), Err(JobError::Stopped)), events.flush()));
+        Ok(())
+    });
+    first.handle().post(()).unwrap();
+    let root = patient().with(first).with(Failing("start", hold, Log::new()));
+    let tree = ServiceHandle::new(root.with(later).with(scheduler));
+    tree.init().unwrap();
+
+    let error = background(move || tree.start()).join().unwrap_err();
+    assert!(error.failure().unwrap().find::<Overrun>().is_none(), "{error}");
+    let entries: Vec<(bool, Result<(), WaitError>)> = log.entries();
+    assert_eq!(entries, [(true, Err(WaitError::Stopped))]);
+}
+
+#[test]
+fn a_late_child_that_fails_while_a_handler_asks_to_stop_goes_no_further() {
+    let cases = [("init", &["init", "stop"][..]), ("start", &["init", "start", "stop"])];
+    for (failing, hooks) in cases {
+        let (dispatcher, hold, log) = (AsyncDispatcher::new("events"), Hold::new(), Log::new());
+        let (events, held) = (dispatcher.handle(), hold.clone());
+        events.on(move |(): &(), cx| {
+            held.reached();
+            cx.request_stop();
+            held.release();
+            Ok(())
+        });
+        let tree = started(patient().with(dispatcher));
+        events.post(()).unwrap();
+        let (root, child) = (tree.clone(), Failing(failing, hold, log.clone()));
+        let error = background(move || root.add_child(child)).join().unwrap_err();
+        assert!(error.to_string().contains("boom"), "{error}");
+        assert_eq!(log.entries(), hooks);
+    }
+}
+
+#[test]
+fn a_stop_of_another_service_does_not_shorten_the_wait_for_an_engine() {
+    let scheduler = Scheduler::builder("jobs").build();
+    let (executor, handed) = std::sync::mpsc::channel::<Completion<()>>();
+    let job = scheduler.handle().submit_job(Job::detached(move |done| Ok(executor.send(done)?)));
+    let within = |name, seconds| {
+        CompositeService::new(name).with_deadlines(Deadlines::default().stop(seconds * SECOND))
+    };
+    let root = within("root", 1).with(within("part", 1).with(within("slow", 60).with(scheduler)));
+    let sim = Simulation::new(root).started().unwrap();
+    sim.find("root/part").unwrap().request_stop();
+    sim.run_until_idle();
+    sim.request_stop();
+    sim.advance(59 * SECOND);
+
+    handed.try_recv().unwrap().complete(Ok(()));
+    sim.wait().unwrap();
+    job.unwrap().wait().unwrap();
+}
