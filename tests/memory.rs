@@ -56,6 +56,25 @@ fn a_steady_stream_allocates_nothing_for_each_event() {
 }
 
 #[test]
+fn a_queued_event_has_no_room_for_a_timestamp() {
+    with_dispatcher(1 << 20, |events| {
+        events.on(|hold: &Hold, _| {
+            hold.here();
+            Ok(())
+        });
+        events.on(|_: &u8, _| Ok(()));
+        let hold = Hold::new();
+        events.post(hold.clone()).unwrap();
+        hold.reached();
+        let before = live_bytes();
+        (0..100_000).for_each(|_| events.post(0u8).unwrap());
+        let grown = live_bytes() - before;
+        hold.release();
+        assert!(grown < 400_000, "{grown} bytes for 100,000 events of one byte");
+    });
+}
+
+#[test]
 fn the_memory_of_a_burst_is_given_back() {
     with_dispatcher(1 << 20, |events| {
         events.on(|hold: &Hold, _| {

@@ -4,7 +4,7 @@
 
 use std::fmt::Debug;
 use std::process::Command;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, Once};
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
@@ -13,6 +13,9 @@ use crossbeam_channel::RecvTimeoutError;
 
 /// How long a test waits for something that must happen.
 pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// A timeout that is meant to pass.
+pub const BRIEF: Duration = Duration::from_millis(10);
 
 /// A tree that has been inited and started.
 #[track_caller]
@@ -151,4 +154,34 @@ pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
     let output = command.env(MARK, "1").envs(variables.iter().copied()).output().unwrap();
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
+}
+
+/// The warnings and errors that any test logs from now on.
+pub fn logged() -> &'static Log {
+    static LINES: LazyLock<Log> = LazyLock::new(Log::new);
+    static INSTALL: Once = Once::new();
+    struct Logger;
+
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            LINES.push(format!("{} {}", record.level(), record.args()));
+        }
+
+        fn flush(&self) {}
+    }
+
+    INSTALL.call_once(|| {
+        log::set_logger(&Logger).unwrap();
+        log::set_max_level(log::LevelFilter::Warn);
+    });
+    &LINES
+}
+
+/// The lines logged so far about the service or the job with this name.
+pub fn logged_about(name: &str) -> Vec<String> {
+    logged().entries().into_iter().filter(|line| line.contains(&format!("`{name}`"))).collect()
 }

@@ -1,5 +1,7 @@
 //! Routing events to one state machine for each entity.
 
+use std::time::Duration;
+
 use anyhow::ensure;
 use creel::testkit::Simulation;
 use creel::{AsyncDispatcher, DispatcherHandle, EventContext, Router, Table, To, events, states};
@@ -156,4 +158,26 @@ fn removing_a_router_cancels_its_timeouts() {
     sim.run_until_idle();
     assert_eq!(events.status().timers, 0);
     sim.stop().unwrap();
+}
+
+#[test]
+fn a_states_timeout_may_be_zero_or_the_longest_duration() {
+    for (timeout, expected) in [(Duration::ZERO, &[SECOND][..]), (Duration::MAX, &[])] {
+        let table = Table::<Lease, LeaseEvent, (), EventContext>::builder(New)
+            .arc::<Acquire>(New, Held)
+            .arc::<Release>(Held, Released)
+            .arc::<Expire>(Held, Expired)
+            .timeout(Held, timeout, || Expire)
+            .finals([Released, Expired]);
+        let router =
+            Router::new(table.build().unwrap()).create_on::<Acquire>(|_: &&str, _, _| Ok(()));
+        let (sim, events) = simulated(builder());
+        let ends = record::<Duration>(&events);
+        events.register(router.on_finish(|_, _, (), cx| Ok(cx.post(cx.now())?)));
+        sim.advance(SECOND);
+        send(&events, "a", Acquire);
+        sim.advance(Duration::MAX);
+        sim.stop().unwrap();
+        assert_eq!(ends.entries(), expected);
+    }
 }

@@ -1,16 +1,12 @@
 //! What several topics share.
 
 use std::fmt::Debug;
-use std::sync::{LazyLock, Once};
 use std::time::Duration;
 
 use creel::testkit::Simulation;
 use creel::{AsyncDispatcher, DispatcherBuilder, DispatcherHandle, Failure, ServiceHandle};
 
 pub(crate) use crate::common::*;
-
-/// A timeout that is meant to pass.
-pub(crate) const BRIEF: Duration = Duration::from_millis(10);
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
@@ -72,34 +68,4 @@ pub(crate) fn occupy(events: &DispatcherHandle) -> Hold {
 pub(crate) fn failure_of(tree: &ServiceHandle) -> Failure {
     let error = tree.wait_timeout(PATIENCE).unwrap_err();
     error.failure().unwrap_or_else(|| panic!("{error}")).clone()
-}
-
-/// The warnings and errors that any test logs from now on.
-pub(crate) fn logged() -> &'static Log {
-    static LINES: LazyLock<Log> = LazyLock::new(Log::new);
-    static INSTALL: Once = Once::new();
-    struct Logger;
-
-    impl log::Log for Logger {
-        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
-            true
-        }
-
-        fn log(&self, record: &log::Record<'_>) {
-            LINES.push(format!("{} {}", record.level(), record.args()));
-        }
-
-        fn flush(&self) {}
-    }
-
-    INSTALL.call_once(|| {
-        log::set_logger(&Logger).unwrap();
-        log::set_max_level(log::LevelFilter::Warn);
-    });
-    &LINES
-}
-
-/// The lines logged so far about the dispatcher with this name.
-pub(crate) fn logged_about(name: &str) -> Vec<String> {
-    logged().entries().into_iter().filter(|line| line.contains(&format!("`{name}`"))).collect()
 }

@@ -34,6 +34,13 @@ fn a_full_group_hands_the_job_back_and_leaves_others_open() {
 }
 
 #[test]
+fn a_group_is_bounded_by_default() {
+    let builder = scheduler();
+    let jobs = builder.handle();
+    assert_eq!((0..70_000).take_while(|_| jobs.try_submit("a", nothing).is_ok()).count(), 65_536);
+}
+
+#[test]
 fn a_refused_closure_comes_back_as_a_job_of_its_group() {
     let (sim, jobs) = simulated(tight());
     jobs.pause_group("a").unwrap();
@@ -111,6 +118,22 @@ fn jobs_are_kept_before_start_up_to_the_capacity_with_listeners_too() {
     assert_eq!((jobs.wait_idle(), jobs.group("d")), (Err(WaitError::NotStarted), None));
     let _tree = started(builder.build());
     kept.into_iter().for_each(|job| outcome(job).unwrap());
+}
+
+#[test]
+fn before_start_a_full_group_refuses_outsiders_at_once_and_admits_tree_threads() {
+    let builder = tight();
+    let (jobs, in_tree) = (builder.handle(), builder.handle());
+    jobs.submit("a", nothing).unwrap();
+    let refused = jobs.submit_timeout("a", nothing, PATIENCE).unwrap_err();
+    assert_eq!(refused.reason(), Reason::NotStarted);
+    let tree = ServiceHandle::new(builder.build());
+    tree.listen(move |change| {
+        change.subscription.remove();
+        in_tree.submit("a", nothing).unwrap();
+    });
+    tree.init().and_then(|()| tree.start()).and_then(|()| tree.stop()).unwrap();
+    assert_eq!(totals(&jobs).finished, 2);
 }
 
 #[test]

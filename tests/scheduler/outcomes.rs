@@ -8,7 +8,7 @@ use creel::{
     WaitError,
 };
 
-use crate::common::{Hold, Log, OnDrop, PATIENCE, started};
+use crate::common::{Hold, Log, OnDrop, PATIENCE, logged, logged_about, started};
 use crate::support::*;
 
 #[test]
@@ -31,6 +31,17 @@ fn an_error_or_a_panic_is_the_jobs_outcome_and_not_the_schedulers() {
     assert_eq!(error.downcast::<Panic>().unwrap().message, "boom");
     tree.stop().unwrap();
     assert_eq!((totals(&jobs).finished, totals(&jobs).failed), (3, 2));
+}
+
+#[test]
+fn a_jobs_error_or_panic_is_logged_with_its_id() {
+    logged();
+    let (sim, jobs) = simulated(scheduler());
+    jobs.submit::<()>("unheard", |_| bail!("no disk")).unwrap();
+    jobs.submit::<()>("unheard", |_| panic!("boom")).unwrap();
+    sim.stop().unwrap();
+    assert_eq!(logged_about("unheard_1"), ["WARN job `unheard_1` failed: no disk"]);
+    assert_eq!(logged_about("unheard_2"), ["WARN job `unheard_2` failed: panicked: boom"]);
 }
 
 #[test]
@@ -161,6 +172,28 @@ fn a_job_that_waits_for_its_own_scheduler_gets_an_error() {
     });
     let deadlock = WaitError::Deadlock;
     assert_eq!(outcome(job.unwrap()).unwrap(), (Err(deadlock), Err(deadlock)));
+    tree.stop().unwrap();
+}
+
+#[test]
+fn of_a_handler_and_a_job_that_wait_for_each_other_one_gets_an_error() {
+    let (builder, dispatcher) = (scheduler(), AsyncDispatcher::new("events"));
+    let (jobs, events, waits) = (builder.handle(), dispatcher.handle(), Log::new());
+    let log = waits.clone();
+    events.on(move |(): &(), cx| {
+        let (events, in_job) = (cx.handle().clone(), log.clone());
+        let job = jobs.submit("a", move |_| {
+            in_job.push(events.flush_timeout(PATIENCE).err());
+            Ok(())
+        })?;
+        log.push(job.wait_final(PATIENCE).err());
+        Ok(())
+    });
+    let tree = started(CompositeService::new("root").with(dispatcher).with(builder.build()));
+    events.post(()).unwrap();
+    let errors: Vec<Option<WaitError>> = waits.wait_until(|waits| waits.len() == 2);
+    assert!(errors.contains(&Some(WaitError::Deadlock)), "{errors:?}");
+    assert!(!errors.contains(&Some(WaitError::TimedOut)), "{errors:?}");
     tree.stop().unwrap();
 }
 

@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use creel::testkit::Simulation;
 use creel::{Cancellation, Job, JobError, JobState, RetryPolicy, WaitError};
 
-use crate::common::Log;
+use crate::common::{Log, PATIENCE};
 use crate::support::*;
 
 const TICK: Duration = Duration::from_nanos(1);
@@ -122,6 +122,21 @@ fn timeouts_fire_while_every_worker_is_busy() {
     }
     hold.release();
     drop(outside);
+    tree.stop().unwrap();
+}
+
+#[test]
+fn a_run_timeout_wakes_a_job_that_sleeps() {
+    let ((tree, jobs), log) = (real(scheduler()), Log::<String>::new());
+    let woken = log.clone();
+    let job = Job::new(move |cx| {
+        woken.push(format!("{:?}", cx.sleep(Duration::MAX)));
+        Ok(())
+    });
+    jobs.submit_job(job.run_timeout(SECOND / 20)).unwrap();
+    jobs.wait_idle_timeout(PATIENCE).unwrap();
+    // On a stalled machine the job may time out before its closure is called.
+    assert!(log.entries().iter().all(|slept| slept == "Err(TimedOut)"), "{log:?}");
     tree.stop().unwrap();
 }
 

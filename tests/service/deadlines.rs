@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use creel::Phase::{self, Drain, Idle, Init, Start, Stop};
 use creel::ServiceState::Stopped;
-use creel::{AsyncDispatcher, CompositeService, Deadlines, Overrun, ServiceHandle, Unfinished};
+use creel::testkit::Simulation;
+use creel::{
+    AsyncDispatcher, Completion, CompositeService, Deadlines, Job, Overrun, Scheduler,
+    ServiceHandle, Unfinished,
+};
+use crossbeam_channel::{Sender, unbounded};
 
 use crate::common::{Hold, Log, OnDrop, PATIENCE, background, started};
 use crate::probe::{SHORT, failure, places};
@@ -157,6 +162,21 @@ fn an_engine_with_a_longer_deadline_than_the_roots_gets_it() {
     assert!(tree.wait_timeout(2 * SHORT).is_err() && tree.failure().is_none());
     hold.release();
     tree.wait_timeout(PATIENCE).unwrap();
+}
+
+/// A scheduler that never becomes idle, because the completion of its job is kept in `kept`.
+fn never_idle(kept: &Sender<Completion<()>>) -> Scheduler {
+    let (scheduler, kept) = (Scheduler::builder("jobs").build(), kept.clone());
+    scheduler.handle().submit_job(Job::detached(move |done| Ok(kept.send(done)?))).unwrap();
+    scheduler
+}
+
+#[test]
+fn by_default_a_stop_gives_up_after_thirty_seconds() {
+    let (kept, _completions) = unbounded();
+    let sim = Simulation::new(never_idle(&kept)).started().unwrap();
+    let overrun = failure(sim.stop()).find::<Overrun>().unwrap().deadline;
+    assert_eq!([overrun, sim.now()], [Duration::from_secs(30); 2]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The failover-controller example has more tests of signals, on a whole daemon.
+//! `tests/examples.rs` and the failover-controller example have more tests of signals.
 
 use std::process::ExitCode;
 
@@ -22,37 +22,6 @@ fn launch_succeeds_only_on_a_clean_end() {
             assert_eq!(creel::launch(stopping().failing(phase)), ExitCode::FAILURE, "{phase}");
         }
     });
-}
-
-#[cfg(all(unix, feature = "signals"))]
-#[path = "../common/process.rs"]
-mod process;
-
-#[cfg(all(unix, feature = "signals"))]
-#[test]
-fn the_service_example_stops_in_order_and_exits_0_on_sigterm_and_sigint() {
-    use std::process::Command;
-
-    use process::{Process, Signal};
-
-    // `cargo test --test` builds no examples, so Cargo is asked for this one, and for its path.
-    // After `cargo test --workspace --all-features`, these flags find it already built.
-    let build = "build --workspace --all-features --example=service --message-format=json";
-    let built = Command::new(env!("CARGO")).args(build.split(' ')).output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let messages = serde_json::Deserializer::from_slice(&built.stdout).into_iter();
-    let example = messages
-        .map(Result::<serde_json::Value, _>::unwrap)
-        .find_map(|message| message["executable"].as_str().map(str::to_owned))
-        .unwrap();
-
-    for signal in [Signal::TERM, Signal::INT] {
-        let mut daemon = Process::spawn(Command::new(&example));
-        daemon.expect("beat");
-        daemon.signal(signal);
-        daemon.expect("stopped");
-        assert_eq!(daemon.finish().code(), Some(0));
-    }
 }
 
 #[cfg(all(unix, feature = "signals"))]

@@ -1,4 +1,5 @@
 use std::sync::{Arc, Barrier};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, SystemTime};
 
 use creel::Phase::{Drain, Init, Start, Stop};
@@ -125,6 +126,25 @@ fn a_nested_tree_comes_up_in_order_and_goes_down_in_reverse() {
         expected.extend(up.iter().rev().map(|name| format!("{hook} {name}")));
     }
     assert_eq!(log.entries(), expected);
+}
+
+#[test]
+fn one_thread_runs_every_hook_of_a_tree() {
+    let (log, threads) = (Log::new(), Log::<ThreadId>::new());
+    let noting = |name| {
+        [Init, Start, Drain, Stop].into_iter().fold(log.probe(name), |probe, phase| {
+            let threads = threads.clone();
+            probe.on(phase, move |_| {
+                threads.push(thread::current().id());
+                Ok(())
+            })
+        })
+    };
+    let tree = started(noting("r").with(noting("a")));
+    tree.add_child(noting("late")).unwrap();
+    tree.stop().unwrap();
+    let threads = threads.entries();
+    assert_eq!(threads, [threads[0]; 12]);
 }
 
 #[test]

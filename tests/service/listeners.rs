@@ -1,7 +1,7 @@
 use creel::Phase::Start;
 use creel::{ServiceHandle, StateChange};
 
-use crate::common::{Log, OnDrop, started};
+use crate::common::{Log, OnDrop, logged, logged_about, started};
 
 fn record(heard: &Log) -> impl FnMut(&StateChange<'_>) + Send + use<> {
     let heard = heard.clone();
@@ -84,9 +84,10 @@ fn a_listener_can_remove_itself_and_add_another() {
 }
 
 #[test]
-fn a_listener_that_panics_silences_nobody_and_fails_nothing() {
+fn a_listener_that_panics_is_logged_silences_nobody_and_fails_nothing() {
+    logged();
     let (own, other) = (Log::new(), Log::new());
-    let tree = ServiceHandle::new(Log::new().probe("a"));
+    let tree = ServiceHandle::new(Log::new().probe("heard"));
     let (mut note, bomb) = (record(&own), OnDrop(|| panic!("in its destructor too")));
     tree.listen(move |change| {
         let _owned = &bomb;
@@ -97,4 +98,5 @@ fn a_listener_that_panics_silences_nobody_and_fails_nothing() {
     live(&tree);
     assert_eq!(other.entries().len(), 3);
     assert_eq!(own.entries(), other.entries());
+    assert_eq!(logged_about("heard")[..3], ["ERROR a listener of `heard` panicked: boom"; 3]);
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use creel::Phase::{Init, Start, Stop};
 use creel::ServiceState::Stopped;
 use creel::{AsyncDispatcher, Deadlines, ServiceError, ServiceHandle, Supervisor, Unfinished};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
-use crate::common::{Hold, Log, OnDrop, eventually, in_own_process, started};
+use crate::common::{Hold, Log, OnDrop, eventually, in_own_process, logged, started};
 use crate::probe::{Boom, Probe, SHORT, failure, places};
 
 fn field<'a>(status: &'a str, name: &str) -> &'a str {
@@ -208,4 +208,20 @@ fn restarts_leave_memory_flat() {
 #[test]
 fn a_stopped_tree_is_freed() {
     in_own_process(&[], || memory_stays_flat(|| used_tree().stop().unwrap()));
+}
+
+#[test]
+fn a_tree_installs_no_logger_and_takes_no_signal() {
+    in_own_process(&[], || {
+        let tree = used_tree();
+        tree.add_child(Log::new().probe("broken").failing(Start)).unwrap_err();
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let caught = u64::from_str_radix(field(&status, "SigCgt:"), 16).unwrap();
+        for signal in [Signal::INT, Signal::TERM, Signal::USR1] {
+            assert_eq!(caught >> (signal.as_raw() - 1) & 1, 0, "{signal:?}");
+        }
+        tree.stop().unwrap();
+        // This installs one, which can be done only once in a process.
+        assert!(logged().entries().is_empty());
+    });
 }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use creel::Phase::{Drain, Init, Start, Stop};
 use creel::ServiceState::{Started, Stopped};
 use creel::{
-    AsyncDispatcher, CompositeService, DispatcherHandle, Reason, ServiceError, ServiceHandle,
-    WaitError,
+    AsyncDispatcher, CompositeService, DelayEngine, DispatcherHandle, ExecuteEngine, Reason,
+    Scheduler, ServiceError, ServiceHandle, WaitError,
 };
 
 use crate::common::{Hold, Log, PATIENCE, background, started};
@@ -90,6 +90,44 @@ fn an_engine_handles_what_stop_hooks_post_until_its_own_turn() {
 }
 
 #[test]
+fn engines_with_workers_run_what_stop_hooks_give_them_until_their_own_turn() {
+    let log = Log::new();
+    let note = |text: &'static str| {
+        let log = log.clone();
+        move || {
+            log.push(text);
+            anyhow::Ok(())
+        }
+    };
+    let [task, delayed, job] = ["task", "delayed", "job"].map(note);
+    let execute = ExecuteEngine::builder("execute").processor(move |(), ()| task());
+    let delay = DelayEngine::builder("delay").processor(move |(), ()| delayed());
+    let scheduler = Scheduler::builder("jobs");
+    let (now, later, jobs) = (execute.handle(), delay.handle(), scheduler.handle());
+    let give = move || {
+        let job = job.clone();
+        [
+            now.submit((), ()).err().map(|refused| refused.reason()),
+            later.add((), (), 9 * PATIENCE).err().map(|refused| refused.reason()),
+            jobs.submit("a", move |_| job()).err().map(|refused| refused.reason()),
+        ]
+    };
+    let giver = |name, refusal| {
+        let give = give.clone();
+        log.probe(name).on(Stop, move |_| {
+            assert_eq!(give(), [refusal; 3]);
+            Ok(())
+        })
+    };
+    let root = CompositeService::new("r").with(giver("before", Some(Reason::Stopped)));
+    let root = root.with(execute.build()).with(delay.build()).with(scheduler.build());
+    started(root.with(giver("after", None))).stop().unwrap();
+    let mut entries = log.entries().split_off(6);
+    entries[1..4].sort();
+    assert_eq!(entries, ["stop after", "delayed", "job", "task", "stop before"]);
+}
+
+#[test]
 fn a_stop_request_during_init_or_start_skips_the_hooks_that_have_not_begun() {
     for phase in [Init, Start] {
         let (log, hold) = (Log::new(), Hold::new());
@@ -155,18 +193,32 @@ fn on_every_kind_of_tree_thread_stop_returns_at_once_and_wait_is_an_error() {
         assert_eq!(root.state(), Started);
         Ok(())
     }
-    for kind in ["hook", "thread", "handler"] {
+    for kind in ["hook", "listener", "thread", "handler", "task", "job"] {
         let (log, contexts) = (Log::new(), Log::new());
         let dispatcher = AsyncDispatcher::new("events");
         let events = dispatcher.handle();
         events.on(|(): &(), cx| stop_from_inside(cx.service().root()));
-        let tree = started(log.probe("r").lending(&contexts).with(dispatcher));
+        let execute = ExecuteEngine::builder("tasks").processor(|(), root| stop_from_inside(root));
+        let scheduler = Scheduler::builder("jobs");
+        let (tasks, jobs) = (execute.handle(), scheduler.handle());
+        let root = log.probe("r").lending(&contexts).with(dispatcher);
+        let tree = started(root.with(execute.build()).with(scheduler.build()));
         let cx = contexts.take().remove(0);
         let root = cx.root();
         match kind {
             "hook" => drop(tree.add_child(log.probe("a").on(Init, |_| stop_from_inside(root)))),
             "thread" => cx.spawn("stopper", |_| stop_from_inside(root)).unwrap(),
-            _ => events.post(()).unwrap(),
+            "listener" => {
+                let child = tree.add_child(log.probe("a")).unwrap();
+                child.listen(move |_| stop_from_inside(root.clone()).unwrap());
+                child.request_stop();
+            }
+            "handler" => events.post(()).unwrap(),
+            "task" => tasks.submit((), root).unwrap(),
+            _ => jobs
+                .submit("a", |_| stop_from_inside(root))
+                .map(|job| drop(job.on_complete(|ended| Ok(ended?))))
+                .unwrap(),
         }
         tree.wait_timeout(PATIENCE).unwrap();
         assert!(tree.children().iter().all(|child| child.failure().is_none()), "{kind}");

@@ -5,7 +5,7 @@ use creel::ServiceState::Started;
 use creel::testkit::Simulation;
 use creel::{BudgetSpent, InvalidSetting, ServiceContext, Supervisor};
 
-use crate::common::{Hold, Log, PATIENCE, started};
+use crate::common::{Hold, Log, PATIENCE, background, started};
 use crate::probe::{Boom, Probe, SHORT, failure, places};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -227,4 +227,21 @@ fn a_failed_child_whose_stop_hangs_is_still_replaced() {
     brood.births.wait_until(|births| births.len() == 2);
     hold.release();
     tree.stop().unwrap();
+}
+
+#[test]
+fn the_factory_can_use_the_tree() {
+    let (brood, sizes) = (Brood::new(), Log::<usize>::new());
+    let (contexts, seen) = (brood.contexts.clone(), sizes.clone());
+    let supervisor = brood.supervisor(move |_, child| {
+        contexts.entries().iter().for_each(|cx| seen.push(cx.root().status().children.len()));
+        child
+    });
+    background(move || {
+        let sim = brood.simulate(supervisor);
+        brood.newest().fail(Boom);
+        sim.advance(SECOND);
+    })
+    .join();
+    assert_eq!(sizes.entries(), [2]);
 }

@@ -9,6 +9,16 @@ use crate::common::{Hold, Log, PATIENCE, background, started};
 use crate::support::{HOUR, Hooks, NOW, Rig, appending, counts, held, ms, pair, simulated};
 
 #[test]
+fn the_task_engines_are_bounded_by_default() {
+    let (execute, delay) = (ExecuteEngine::builder("execute"), DelayEngine::builder("delay"));
+    let (now, later) = (execute.handle(), delay.handle());
+    let _unstarted = (execute, delay.processor(|_: &u32, ()| Ok(())));
+    let room = |give: &dyn Fn(u32) -> bool| (0..1 << 21).take_while(|&key| give(key)).count();
+    assert_eq!(room(&|key| now.try_submit(key, ()).is_ok()), 65_536);
+    assert_eq!(room(&|key| later.try_add(key, (), HOUR).is_ok()), 1_048_576);
+}
+
+#[test]
 fn a_full_execute_engine_refuses_or_waits_as_asked() {
     let engine = ExecuteEngine::builder("execute").capacity(2);
     let (tasks, first, second) = (engine.handle(), Hold::new(), Hold::new());

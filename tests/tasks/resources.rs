@@ -96,15 +96,20 @@ fn idle_engines_do_not_wake_and_no_thread_outlives_stop() {
         paused.handle().pause();
         paused.handle().add(0, (), NOW).unwrap();
         monitor.handle().register(0).unwrap();
+        let scheduler = creel::Scheduler::builder("jobs").build();
+        let (jobs, job) = (scheduler.handle(), || creel::Job::new(|_| Ok(())).queue_timeout(HOUR));
+        jobs.pause_group("paused").unwrap();
+        jobs.submit_job(job().group("paused")).unwrap();
+        jobs.submit_job(job()).unwrap();
         let tree = creel::CompositeService::new("tree").with(execute.build()).with(delay.build());
-        let tree = started(tree.with(paused.build()).with(monitor.build()));
+        let tree = started(tree.with(paused.build()).with(monitor.build()).with(scheduler));
         // The last sample of the busy engines is still to come, so the first look may see it.
         let quiet = eventually(|| {
             let before = tree_threads();
             tree.wait_timeout(crate::support::ms(350)).unwrap_err();
             (tree_threads() == before).then_some(before)
         });
-        assert!(quiet.len() >= 13 && quiet.iter().all(|s| s.contains("sleeping")), "{quiet:?}");
+        assert!(quiet.len() >= 18 && quiet.iter().all(|s| s.contains("sleeping")), "{quiet:?}");
         tree.stop().unwrap();
         eventually(|| tree_threads().is_empty().then_some(()));
     });

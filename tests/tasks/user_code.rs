@@ -7,7 +7,7 @@ use std::sync::Arc;
 use creel::{DelayEngine, ExecuteEngine, RetryPolicy};
 
 use crate::common::{Log, OnDrop, PATIENCE, background, started};
-use crate::support::{HOUR, NOW, Rig, assert_fails_with, counts, simulated};
+use crate::support::{HOUR, NOW, Rig, assert_fails_with, counts, pair, simulated};
 
 /// A key that panics in the trait it is named for.
 #[derive(Debug, Eq)]
@@ -209,4 +209,37 @@ fn a_destructors_panic_fails_the_service_and_later_tasks_still_run() {
     tasks.add(1, OnDrop(Box::new(|| ())), HOUR).unwrap();
     assert_fails_with(started(engine.workers(1).build()).wait_timeout(PATIENCE), "in Drop");
     assert_eq!(counts(tasks.status()), [2, 0, 0, 0, 0]);
+}
+
+#[test]
+fn on_error_and_on_unfinished_can_call_their_engine() {
+    let scenario = background(|| {
+        let log = Log::<&str>::new();
+        let execute = ExecuteEngine::<(), ()>::builder("execute").discard_on_stop();
+        let delay = DelayEngine::<(), ()>::builder("delay").discard_on_stop();
+        let (now, later) = (execute.handle(), delay.handle());
+        let [failed, left_now, left_later] = ["error", "execute", "delay"].map(|what| {
+            let (now, later, log) = (now.clone(), later.clone(), log.clone());
+            move || {
+                assert!(now.status().totals.accepted > 0 && later.len() <= 1);
+                log.push(what);
+            }
+        });
+        let execute = execute.processor(|(), ()| anyhow::bail!("down")).on_error(move |(), _| {
+            failed();
+            Ok(())
+        });
+        let execute = execute.on_unfinished(move |(), ()| left_now());
+        let delay = delay.processor(|(), ()| Ok(())).on_unfinished(move |(), ()| left_later());
+        let sim = simulated(pair(execute.build(), delay.build(), false));
+        now.submit((), ()).unwrap();
+        sim.run_until_idle();
+        assert_eq!(log.take(), ["error"]);
+        (0..100).for_each(|_| now.submit((), ()).unwrap());
+        later.add((), (), HOUR).unwrap();
+        assert_fails_with(sim.stop(), "left undone");
+        log.take()
+    });
+    let called = scenario.join();
+    assert!(called.contains(&"execute") && called.contains(&"delay"), "{called:?}");
 }

@@ -1,9 +1,10 @@
 use std::any::type_name;
 
-use creel::{AsyncDispatcher, Stats};
+use creel::testkit::Simulation;
+use creel::{AsyncDispatcher, DelayEngine, ExecuteEngine, Stats};
 
-use crate::common::{Hold, eventually, started};
-use crate::{SECOND, Say, recorded, say, saying};
+use crate::common::{BRIEF, Hold, Log, eventually, started};
+use crate::{HOUR, SECOND, Say, engines_with, recorded, say, saying};
 
 fn counts(stats: &Stats) -> [u64; 5] {
     [stats.accepted, stats.finished, stats.failed, stats.refused, stats.pending]
@@ -49,4 +50,55 @@ fn a_backlog_shows_in_the_age_of_the_oldest_and_then_in_the_sampled_times() {
     assert!((1..100).contains(&stats.waiting.samples), "{stats:?}");
     assert!(stats.waiting.max >= age, "{stats:?}");
     assert!(status.event_types[type_name::<Hold>()].handling.max >= age, "{status:?}");
+}
+
+#[test]
+fn engines_with_workers_and_their_groups_time_their_runs() {
+    let (hold, begun) = (Hold::new(), Log::<()>::new());
+    let (held, log) = (hold.clone(), begun.clone());
+    let tree = started(engines_with(move || {
+        log.push(());
+        held.here();
+    }));
+    begun.wait_until(|runs| runs.len() == 3);
+    tree.wait_timeout(BRIEF).unwrap_err();
+    hold.release();
+    tree.stop().unwrap();
+    for child in tree.status().children {
+        let engine = child.engine.unwrap();
+        for stats in engine.groups.values().chain([&engine.totals]) {
+            assert!(stats.handling.samples == 1 && stats.handling.max >= BRIEF, "{}", child.path);
+        }
+    }
+}
+
+#[test]
+fn a_task_that_finds_no_worker_shows_in_the_age_of_the_oldest_and_then_in_the_waiting_time() {
+    let engine = ExecuteEngine::builder("execute").workers(1).processor(|_: &char, hold: Hold| {
+        hold.here();
+        Ok(())
+    });
+    let (tasks, hold) = (engine.handle(), Hold::new());
+    let tree = started(engine.build());
+    tasks.submit('a', hold.clone()).unwrap();
+    hold.reached();
+    tasks.submit('b', hold.clone()).unwrap();
+    tree.wait_timeout(BRIEF).unwrap_err();
+    assert!(tasks.status().totals.oldest >= Some(BRIEF));
+    hold.release();
+    tree.stop().unwrap();
+    let totals = tasks.status().totals;
+    assert!(totals.oldest.is_none() && totals.waiting.max >= BRIEF, "{totals:?}");
+}
+
+#[test]
+fn a_delayed_tasks_age_counts_from_when_it_is_due() {
+    let engine = DelayEngine::builder("delay").processor(|(), ()| Ok(())).build();
+    let tasks = engine.handle();
+    let sim = Simulation::new(engine).started().unwrap();
+    tasks.pause();
+    tasks.add((), (), HOUR).unwrap();
+    assert_eq!(tasks.status().totals.oldest, None);
+    sim.advance(HOUR + SECOND);
+    assert_eq!(tasks.status().totals.oldest, Some(SECOND));
 }

@@ -16,7 +16,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use creel::testkit::{Recorder, RecorderBuilder, Recording, Simulation};
-use creel::{AsyncDispatcher, CompositeService, DispatcherHandle};
+use creel::{
+    AsyncDispatcher, CompositeService, DelayEngine, DispatcherHandle, ExecuteEngine, Scheduler,
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -41,6 +43,22 @@ fn app<const N: usize>(names: [&str; N]) -> (CompositeService, [DispatcherHandle
         handle.on(|_: &Say, _| Ok(()));
     }
     (dispatchers.into_iter().fold(CompositeService::new("app"), CompositeService::with), handles)
+}
+
+/// An execute engine, a delay engine and a scheduler, each of which has been given `work` once.
+fn engines_with(work: impl Fn() + Clone + Send + Sync + 'static) -> CompositeService {
+    let work = move || {
+        work();
+        Ok(())
+    };
+    let [task, delayed, job] = [(); 3].map(|()| work.clone());
+    let execute = ExecuteEngine::builder("execute").processor(move |(), ()| task()).build();
+    let delay = DelayEngine::builder("delay").processor(move |(), ()| delayed()).build();
+    let scheduler = Scheduler::builder("jobs").build();
+    execute.handle().submit((), ()).unwrap();
+    delay.handle().add((), (), Duration::ZERO).unwrap();
+    scheduler.handle().submit("a", move |_| job()).unwrap();
+    CompositeService::new("app").with(execute).with(delay).with(scheduler)
 }
 
 /// A started simulation of one dispatcher, `app/events`, and its recorder.

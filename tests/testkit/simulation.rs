@@ -8,7 +8,7 @@ use creel::{
 };
 
 use crate::common::Log;
-use crate::{HOUR, SECOND, Say, app, panic_of, recorded, say, saying};
+use crate::{HOUR, SECOND, Say, app, engines_with, panic_of, recorded, say, saying};
 
 struct Starting<F>(F);
 
@@ -39,6 +39,15 @@ fn hooks_listeners_and_handlers_run_on_the_tests_own_thread() {
     events.post(0u8).unwrap();
     sim.started().unwrap().stop().unwrap();
     assert_eq!(threads.entries(), [thread::current().id(); 5]);
+}
+
+#[test]
+fn tasks_and_jobs_run_on_the_tests_own_thread() {
+    let threads = Log::<thread::ThreadId>::new();
+    let log = threads.clone();
+    let sim = Simulation::new(engines_with(move || log.push(thread::current().id())));
+    sim.started().unwrap().stop().unwrap();
+    assert_eq!(threads.entries(), [thread::current().id(); 3]);
 }
 
 #[test]
