@@ -6,7 +6,7 @@ use std::fmt::Debug;
 use std::process::Command;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, Once};
 use std::time::{Duration, Instant};
-use std::{env, panic, thread};
+use std::{env, io, panic, thread};
 
 use creel::{Service, ServiceHandle};
 use crossbeam_channel::RecvTimeoutError;
@@ -16,6 +16,10 @@ pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A timeout that is meant to pass.
 pub const BRIEF: Duration = Duration::from_millis(10);
+
+/// The stop deadline of an engine that hangs. It is meant to pass in the wait for idle. It also
+/// covers the later step that reports what is left, so it has to be ample on a loaded machine.
+pub const AMPLE: Duration = Duration::from_secs(2);
 
 /// A tree that has been inited and started.
 #[track_caller]
@@ -151,9 +155,17 @@ pub fn in_own_process(variables: &[(&str, &str)], body: impl FnOnce()) {
     }
     let mut command = Command::new(env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--test-threads=1", "--nocapture"]);
-    let output = command.env(MARK, "1").envs(variables.iter().copied()).output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
+    command.env(MARK, "1").envs(variables.iter().copied());
+    let (reader, writer) = io::pipe().unwrap();
+    let mut child = command.stdout(writer.try_clone().unwrap()).stderr(writer).spawn().unwrap();
+    // The output ends only once the command's copies of the pipe are closed too.
+    drop(command);
+    let output = background(|| io::read_to_string(reader).unwrap()).0;
+    let text = output.recv_timeout(30 * PATIENCE).unwrap_or_else(|_| {
+        child.kill().unwrap();
+        format!("gave up waiting, after:\n{}", output.recv_timeout(PATIENCE).unwrap_or_default())
+    });
+    assert!(child.wait().unwrap().success() && text.contains(" 1 passed"), "{text}");
 }
 
 /// The warnings and errors that any test logs from now on.

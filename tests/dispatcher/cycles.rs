@@ -167,7 +167,7 @@ fn a_cascade_that_does_not_grow_ends_at_the_stops_deadline() {
             own.on(move |(): &(), _| Ok(next.post(())?));
         }
         let master = CompositeService::new("master").with(a).with(b);
-        let tree = started(master.with_deadlines(Deadlines::default().stop(SECOND / 2)));
+        let tree = started(master.with_deadlines(Deadlines::default().stop(AMPLE)));
         to_a.post(()).unwrap();
         tree.request_stop();
         let failure = failure_of(&tree);

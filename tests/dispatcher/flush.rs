@@ -144,7 +144,10 @@ fn a_stop_that_discards_ends_a_flush_with_an_error() {
     let (tree, events) = running(builder().discard_on_stop());
     let hold = occupy(&events);
     events.post(Busy).unwrap();
-    let flushing = background(move || events.flush());
+    let flusher = events.clone();
+    let flushing = background(move || flusher.flush());
+    // Meanwhile the other flush, as a rule, falls asleep.
+    assert_eq!(events.flush_timeout(BRIEF), Err(WaitError::TimedOut));
     tree.request_stop();
     assert_eq!(flushing.join(), Err(WaitError::Stopped));
     hold.release();

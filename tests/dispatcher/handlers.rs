@@ -179,15 +179,18 @@ fn every_accepted_event_finds_a_handler_while_handlers_come_and_go() {
     let (tree, events) = running(builder().capacity(64));
     let log = Log::new();
     let poster = events.clone();
-    let accepted = background(move || (0..20_000u32).filter(|&n| poster.post(n).is_ok()).count());
-    while events.status().totals.accepted + events.status().totals.refused < 20_000 {
+    let accepted = background(move || {
+        let refusals = (0u32..).map(|n| poster.post(n).err().map(|refused| refused.reason()));
+        refusals.take_while(|&no| no != Some(Reason::Stopped)).filter(Option::is_none).count()
+    });
+    for _ in 0..100 {
+        let before = events.status().totals.accepted;
         let registration = events.register(Named("a", log.clone()));
-        flush(&events);
+        eventually(|| (events.status().totals.accepted > before).then_some(()));
         registration.remove();
     }
-    let accepted = accepted.join();
     tree.stop().unwrap();
-    assert_eq!((log.entries().len(), events.status().missed), (accepted, 0));
+    assert_eq!((log.entries().len(), events.status().missed), (accepted.join(), 0));
 }
 
 #[test]

@@ -51,14 +51,16 @@ fn a_slow_handler_is_named_and_warned_of_once_while_it_still_runs() {
     let log = logged();
     let (tree, events) = running(AsyncDispatcher::builder("sluggish").warn_after(BRIEF));
     let hold = occupy(&events);
-    log.wait_until(|lines| lines.iter().any(|line| line.contains("`sluggish` is held up")));
+    // On a loaded machine, anything else that the dispatcher does may be slow too.
+    let is_warning = |line: &String| line.contains("`sluggish` is held up by the handler");
+    log.wait_until(|lines| lines.iter().any(is_warning));
     let running = || tree.status().engine.unwrap().running.remove(0);
     let warned_at = running().elapsed;
     // Long enough for two more samples, either of which could warn again.
     let call = eventually(|| Some(running()).filter(|call| call.elapsed > warned_at + SECOND / 4));
     assert!(call.what.contains(concat!("`Busy` registered at ", file!())), "{call}");
     assert!(events.status().totals.oldest.unwrap() >= SECOND / 4);
-    let lines = logged_about("sluggish");
+    let lines: Vec<_> = log.entries().into_iter().filter(is_warning).collect();
     assert!(matches!(&lines[..], [line] if line.contains(&call.what)), "{lines:?}");
     hold.release();
     flush(&events);

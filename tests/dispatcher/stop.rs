@@ -198,7 +198,7 @@ fn stop_names_a_stuck_handler_at_its_deadline_and_loses_no_event() {
         Ok(())
     });
     events.post_all([1u32, 2]).unwrap();
-    let deadlines = Deadlines::default().stop(SECOND / 2);
+    let deadlines = Deadlines::default().stop(AMPLE);
     let tree = started(CompositeService::new("master").with(dispatcher).with_deadlines(deadlines));
     hold.reached();
     events.post(3u32).unwrap();

@@ -8,7 +8,7 @@ use creel::{
     RetryPolicy, SchedulerBuilder, ServiceHandle, WaitError,
 };
 
-use crate::common::{Hold, Log, PATIENCE, background, eventually, started};
+use crate::common::{BRIEF, Hold, Log, PATIENCE, background, eventually, started};
 use crate::support::*;
 
 /// Each group runs one job and queues one.
@@ -64,7 +64,7 @@ fn a_blocked_submitter_gets_in_however_the_room_is_made() {
         let submitter = jobs.clone();
         let blocked = background(move || submitter.submit("a", nothing).is_ok());
         // Meanwhile the other submitter, as a rule, falls asleep.
-        jobs.submit_job_timeout(in_a(), Duration::from_millis(10)).unwrap_err();
+        jobs.submit_job_timeout(in_a(), BRIEF).unwrap_err();
         match way {
             "start" => jobs.resume_group("a"),
             "cancel" => _ = queued.cancel(),
@@ -102,11 +102,14 @@ fn a_blocked_submitter_gets_in_when_a_long_retry_starts() {
 fn a_stop_refuses_a_blocked_submitter() {
     let (tree, jobs) = real(scheduler().capacity(1));
     let (_, hold) = running(&jobs, "a");
-    let blocked = background(move || jobs.submit("b", nothing).unwrap_err().reason());
+    let submitter = jobs.clone();
+    let blocked = background(move || submitter.submit("b", nothing).unwrap_err().reason());
+    // Meanwhile the other submitter, as a rule, falls asleep.
+    assert_eq!(jobs.submit_timeout("b", nothing, BRIEF).unwrap_err().reason(), Reason::Full);
     tree.request_stop();
     assert_eq!(blocked.join(), Reason::Stopped);
     hold.release();
-    tree.wait().unwrap();
+    tree.wait_timeout(PATIENCE).unwrap();
 }
 
 #[test]

@@ -171,7 +171,7 @@ fn run(seed: u64, stop_after: usize, discard: bool) -> HashMap<JobState, u64> {
         let threads: Vec<_> = (0..SUBMITTERS).map(submit).collect();
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
-    let reported = tree.wait().map_or_else(
+    let reported = tree.wait_timeout(PATIENCE).map_or_else(
         |error| error.failure().unwrap().find::<Unfinished>().expect("only work is left").count,
         |()| 0,
     );

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use creel::{Cancellation, JobError, JobState};
 
-use crate::common::{Hold, Log, PATIENCE, background};
+use crate::common::{BRIEF, Hold, Log, PATIENCE, background};
 use crate::support::*;
 
 #[test]
@@ -79,6 +79,8 @@ fn a_cancel_wakes_a_job_that_sleeps_or_is_paused() {
             job.pause();
         }
         hold.release();
+        // Meanwhile the job, as a rule, falls asleep.
+        job.wait_final(BRIEF).unwrap_err();
         job.cancel();
         log.wait_for("Err(Cancelled) true");
     }

@@ -145,6 +145,8 @@ fn forgetting_a_group_does_not_race_with_a_submit() {
         }
     });
     tree.stop().unwrap();
-    assert!(log.entries().chunks(2).all(|pair| pair == ["Created a", "Removed a"]));
+    let changes = log.entries();
+    assert!(!changes.is_empty());
+    assert!(changes.chunks(2).all(|pair| pair == ["Created a", "Removed a"]));
     assert_eq!(totals(&jobs).finished, 3000);
 }

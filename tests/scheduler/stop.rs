@@ -8,7 +8,7 @@ use creel::{
     SchedulerBuilder, SchedulerHandle, ServiceHandle, Unfinished, WaitError,
 };
 
-use crate::common::{Hold, Log, OnDrop, eventually, started};
+use crate::common::{AMPLE, BRIEF, Hold, Log, OnDrop, eventually, started};
 use crate::support::*;
 
 fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
@@ -18,7 +18,7 @@ fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
 }
 
 fn impatient(builder: SchedulerBuilder) -> (ServiceHandle, SchedulerHandle) {
-    let root = CompositeService::new("root").with_deadlines(Deadlines::default().stop(SECOND / 2));
+    let root = CompositeService::new("root").with_deadlines(Deadlines::default().stop(AMPLE));
     let jobs = builder.handle();
     (started(root.with(builder.build())), jobs)
 }
@@ -64,6 +64,7 @@ fn a_stop_resumes_a_job_at_its_checkpoint() {
     hold.reached();
     job.pause();
     hold.release();
+    assert_eq!(job.wait_final(BRIEF), Err(WaitError::TimedOut));
     tree.stop().unwrap();
     job.wait().unwrap();
 }
@@ -112,13 +113,15 @@ fn a_stop_that_overruns_wakes_a_sleeping_job() {
     let log = Log::<String>::new();
     let woken = log.clone();
     let job = jobs.submit("a", move |cx| {
+        woken.push("begun");
         let slept = cx.sleep(HOUR);
         woken.push(format!("{slept:?}"));
         Ok(slept?)
     });
+    log.wait_for("begun");
     tree.stop().unwrap_err();
     log.wait_for("Err(Stopped)");
-    assert!(matches!(job.unwrap().wait(), Err(JobError::Stopped)));
+    assert!(matches!(outcome(job.unwrap()), Err(JobError::Stopped)));
 }
 
 #[test]

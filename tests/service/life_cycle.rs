@@ -6,7 +6,7 @@ use creel::Phase::{Drain, Init, Start, Stop};
 use creel::ServiceState::{Inited, NotInited, Started, Stopped};
 use creel::{CompositeService, Service, ServiceError, ServiceHandle, WaitError};
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
+use crate::common::{BRIEF, Hold, Log, PATIENCE, background, eventually, started};
 use crate::probe::failure;
 
 #[test]
@@ -96,18 +96,22 @@ fn concurrent_duplicate_calls_run_each_hook_once_and_get_the_same_outcome() {
 
 #[test]
 fn a_duplicate_start_during_the_rollback_gets_the_failure_too() {
-    let (log, hold) = (Log::new(), Hold::new());
-    let tree = ServiceHandle::new(log.probe("a").failing(Start).held(Stop, &hold));
-    tree.init().unwrap();
-    let callers = [tree.clone(), tree.clone()].map(|tree| background(move || tree.start()));
-    hold.reached();
-    hold.release();
-    // A caller that comes only after the rollback is no longer concurrent.
-    let errors = callers.map(|caller| caller.join().unwrap_err().to_string());
-    let expected = ["`a` failed in start: boom", "`a` cannot go from Stopped to Started"];
-    assert!(errors.iter().all(|error| expected.contains(&&**error)), "{errors:?}");
-    assert!(errors.iter().any(|error| error == expected[0]));
-    assert_eq!(log.of(Start), ["a"]);
+    // Nothing shows that a caller is waiting, so this takes the first round in which it came in time.
+    let duplicate = eventually(|| {
+        let (log, hold) = (Log::new(), Hold::new());
+        let tree = ServiceHandle::new(log.probe("a").failing(Start).held(Stop, &hold));
+        tree.init().unwrap();
+        let start = |tree: ServiceHandle| background(move || tree.start());
+        let first = start(tree.clone());
+        hold.reached();
+        let second = start(tree.clone());
+        tree.wait_timeout(BRIEF).unwrap_err();
+        hold.release();
+        let [first, second] = [first, second].map(|call| call.join().unwrap_err().to_string());
+        assert_eq!((&*first, log.of(Start).len()), ("`a` failed in start: boom", 1));
+        Some(second).filter(|error| error != "`a` cannot go from Stopped to Started")
+    });
+    assert_eq!(duplicate, "`a` failed in start: boom");
 }
 
 #[test]

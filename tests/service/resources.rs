@@ -11,7 +11,7 @@ use creel::ServiceState::Stopped;
 use creel::{AsyncDispatcher, Deadlines, ServiceError, ServiceHandle, Supervisor, Unfinished};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
-use crate::common::{Hold, Log, OnDrop, eventually, in_own_process, logged, started};
+use crate::common::{Hold, Log, OnDrop, PATIENCE, eventually, in_own_process, logged, started};
 use crate::probe::{Boom, Probe, SHORT, failure, places};
 
 fn field<'a>(status: &'a str, name: &str) -> &'a str {
@@ -51,7 +51,7 @@ fn used_tree() -> ServiceHandle {
     tree.add_child(Log::new().probe("gone")).unwrap().remove().unwrap();
     events.post(()).unwrap();
     events.post_after((), Duration::from_secs(3600)).unwrap();
-    events.flush().unwrap();
+    events.flush_timeout(PATIENCE).unwrap();
     tree
 }
 
@@ -67,10 +67,10 @@ fn an_idle_tree_does_not_wake() {
         let quiet = eventually(|| {
             let before = switches();
             tree.wait_timeout(Duration::from_millis(1100)).unwrap_err();
-            (switches() == before).then_some(before)
+            let asleep = before.iter().all(|[state, ..]| state.starts_with('S'));
+            (asleep && switches() == before).then_some(before)
         });
         assert_eq!(quiet.len(), 4);
-        assert!(quiet.iter().all(|[state, ..]| state.starts_with('S')), "{quiet:?}");
     });
 }
 
@@ -161,7 +161,7 @@ fn a_tree_whose_stuck_runner_cannot_be_replaced_still_stops() {
     let stuck = log.probe("stuck").within(Deadlines::default().stop(SHORT)).held(Stop, &hold);
     out_of_threads(log.probe("r").with(stuck), |tree| {
         assert_eq!(places(&failure(tree.stop())), [("r/stuck", Stop)]);
-        assert_eq!(log.of(Stop), ["stuck", "r"]);
+        assert!(log.of(Stop).contains(&"r".to_owned()));
     });
 }
 

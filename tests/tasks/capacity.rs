@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel::{DelayEngine, ExecuteEngine, Reason, ServiceContext};
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
+use crate::common::{BRIEF, Hold, Log, PATIENCE, background, started};
 use crate::support::{HOUR, Hooks, NOW, Rig, appending, counts, held, ms, pair, simulated};
 
 #[test]
@@ -74,7 +74,10 @@ fn a_stop_wakes_a_blocked_submitter_with_a_refusal() {
     let (tasks, hold) = (engine.handle(), Hold::new());
     let tree = started(engine.processor(|_: &char, hold: Hold| held(&hold)).build());
     tasks.submit('a', hold.clone()).unwrap();
-    let waiting = background(move || tasks.submit('b', Hold::new()));
+    let submitter = tasks.clone();
+    let waiting = background(move || submitter.submit('b', Hold::new()));
+    // Meanwhile the other submitter, as a rule, falls asleep.
+    assert_eq!(tasks.submit_timeout('c', Hold::new(), BRIEF).unwrap_err().reason(), Reason::Full);
     tree.request_stop();
     assert_eq!(waiting.join().unwrap_err().reason(), Reason::Stopped);
     hold.release();

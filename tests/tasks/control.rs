@@ -2,7 +2,7 @@
 
 use creel::{DelayEngine, Reason, WaitError};
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
+use crate::common::{BRIEF, Hold, Log, PATIENCE, background, started};
 use crate::support::{HOUR, NOW, Rig, appending, counts, held, ms, simulated};
 
 #[test]
@@ -103,6 +103,8 @@ fn the_wait_for_idle_covers_a_run_and_ends_when_the_last_task_is_cancelled() {
     hold.release();
     let waiter = tasks.clone();
     let waiting = background(move || waiter.wait_idle());
+    // Meanwhile the other waiter, as a rule, falls asleep.
+    assert_eq!(tasks.wait_idle_timeout(BRIEF), Err(WaitError::TimedOut));
     assert!(tasks.cancel(&'b').is_some());
     assert_eq!(waiting.join(), Ok(()));
 }

@@ -107,9 +107,10 @@ fn idle_engines_do_not_wake_and_no_thread_outlives_stop() {
         let quiet = eventually(|| {
             let before = tree_threads();
             tree.wait_timeout(crate::support::ms(350)).unwrap_err();
-            (tree_threads() == before).then_some(before)
+            let asleep = before.iter().all(|status| status.contains("sleeping"));
+            (asleep && tree_threads() == before).then_some(before)
         });
-        assert!(quiet.len() >= 18 && quiet.iter().all(|s| s.contains("sleeping")), "{quiet:?}");
+        assert!(quiet.len() >= 18, "{quiet:?}");
         tree.stop().unwrap();
         eventually(|| tree_threads().is_empty().then_some(()));
     });

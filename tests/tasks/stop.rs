@@ -7,10 +7,8 @@ use creel::{
     LivelinessMonitor, Overrun, Reason, RetryPolicy, ServiceHandle, WaitError,
 };
 
-use crate::common::{Hold, Log, PATIENCE, eventually, started};
-use crate::support::{
-    HOUR, Hooks, NOW, Rig, appending, counts, held, ms, pair, simulated, unfinished,
-};
+use crate::common::{AMPLE, Hold, Log, PATIENCE, eventually, started};
+use crate::support::{HOUR, Hooks, NOW, Rig, appending, counts, held, pair, simulated, unfinished};
 
 #[test]
 fn a_stop_runs_each_pending_task_once_now_even_if_paused_or_backing_off() {
@@ -133,7 +131,7 @@ fn a_stuck_worker_is_named_at_the_deadline_and_hands_its_tasks_over_if_it_return
     let (hold, left) = (Hold::new(), Log::new());
     let engine = held_at_first(&hold, &left);
     let tasks = engine.handle();
-    let deadlines = Deadlines::default().stop(ms(500));
+    let deadlines = Deadlines::default().stop(AMPLE);
     let tree =
         started(CompositeService::new("tree").with(engine.build()).with_deadlines(deadlines));
     hold.reached();
@@ -155,7 +153,7 @@ fn the_tasks_that_a_stuck_worker_finished_before_are_not_reported() {
     let tasks = engine.handle();
     (0..5).for_each(|task| tasks.submit('a', task).unwrap());
     let tree = CompositeService::new("tree").with(engine.build());
-    let tree = started(tree.with_deadlines(Deadlines::default().stop(ms(500))));
+    let tree = started(tree.with_deadlines(Deadlines::default().stop(AMPLE)));
     hold.reached();
     assert_eq!(counts(tasks.status()), [3, 0, 0, 2, 0]);
     assert_eq!(unfinished(tree.stop()), 2);

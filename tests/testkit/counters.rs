@@ -1,4 +1,5 @@
 use std::any::type_name;
+use std::time::Instant;
 
 use creel::testkit::Simulation;
 use creel::{AsyncDispatcher, DelayEngine, ExecuteEngine, Stats};
@@ -39,8 +40,11 @@ fn a_backlog_shows_in_the_age_of_the_oldest_and_then_in_the_sampled_times() {
     let tree = started(dispatcher);
     hold.reached();
     (0..10_000u32).for_each(|n| events.post(n).unwrap());
+    let posted = Instant::now();
     let oldest = || events.status().event_types["u32"].oldest;
-    let age = eventually(|| oldest().filter(|&age| age > SECOND / 100));
+    let at_first = oldest().unwrap();
+    eventually(|| oldest().filter(|&age| age > at_first + BRIEF));
+    let age = posted.elapsed();
     hold.release();
     tree.stop().unwrap();
 
