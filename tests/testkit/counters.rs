@@ -96,6 +96,26 @@ fn a_task_that_finds_no_worker_shows_in_the_age_of_the_oldest_and_then_in_the_wa
 }
 
 #[test]
+fn a_backlog_behind_its_own_key_keeps_its_age_from_turn_to_turn() {
+    let engine = ExecuteEngine::builder("execute").processor(|_: &char, hold: Hold| {
+        hold.here();
+        Ok(())
+    });
+    let (tasks, first, last) = (engine.handle(), Hold::new(), Hold::new());
+    (0..100).for_each(|_| tasks.submit('a', first.clone()).unwrap());
+    tasks.submit('a', last.clone()).unwrap();
+    let tree = started(engine.build());
+    first.reached();
+    let age = eventually(|| tasks.status().totals.oldest.filter(|&age| age > BRIEF));
+    first.release();
+    last.reached();
+    let totals = tasks.status().totals;
+    last.release();
+    assert!(totals.oldest >= Some(age), "{totals:?}");
+    tree.stop().unwrap();
+}
+
+#[test]
 fn a_delayed_tasks_age_counts_from_when_it_is_due() {
     let engine = DelayEngine::builder("delay").processor(|(), ()| Ok(())).build();
     let tasks = engine.handle();

@@ -67,10 +67,15 @@ impl<K, T> Drop for Callbacks<K, T> {
 type Tally = Arc<CachePadded<AtomicU64>>;
 type Tasks<T> = VecDeque<(T, Cause)>;
 
+/// A time for each task would cost a tenth of the speed, so a line knows two generations of them.
 struct Line<T> {
     tasks: Tasks<T>,
-    /// When the batch came that the key got ready with.
+    /// When the older generation began to come. Some of it may be out in a turn.
     since: Time,
+    /// How many of `tasks` are of that one.
+    older: usize,
+    /// When the others began to come.
+    newer_since: Time,
 }
 
 pub(super) struct ExecutePlan<K, T> {
@@ -147,11 +152,18 @@ impl<K: Key, T> ExecutePlan<K, T> {
         };
         for (hash, key, task, cause) in self.sorting.drain(..) {
             match contain(|| self.keys.find(hash, |other| *other == key)) {
-                Ok(Some(slot)) => self.keys[slot].tasks.push_back((task, cause)),
+                Ok(Some(slot)) => {
+                    let line = &mut self.keys[slot];
+                    if line.tasks.len() == line.older {
+                        line.newer_since = since;
+                    }
+                    line.tasks.push_back((task, cause));
+                }
                 Ok(None) => {
                     let mut tasks = self.spare.pop().unwrap_or_default();
                     tasks.push_back((task, cause));
-                    self.ready.push_back(self.keys.insert(hash, key, Line { tasks, since }));
+                    let line = Line { tasks, since, older: 0, newer_since: since };
+                    self.ready.push_back(self.keys.insert(hash, key, line));
                     continue;
                 }
                 Err(panic) => turn.doomed.push((task, panic)),
@@ -168,6 +180,7 @@ impl<K: Key, T> ExecutePlan<K, T> {
     #[cold]
     fn fail_first(&mut self, slot: u32, panic: anyhow::Error, turn: &mut Turn<K, T>) {
         turn.doomed.extend(self.keys[slot].tasks.pop_front().map(|(task, _)| (task, panic)));
+        self.keys[slot].older = self.keys[slot].older.saturating_sub(1);
         self.book(1, 1);
         if self.keys[slot].tasks.is_empty() {
             turn.spent_keys.push(self.keys.remove(slot).0);
@@ -231,6 +244,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             most if line.tasks.len() <= most => mem::swap(&mut line.tasks, &mut turn.tasks),
             most => turn.tasks.extend(line.tasks.drain(..most)),
         }
+        line.older = line.older.saturating_sub(turn.tasks.len());
         if Arc::strong_count(&turn.finished) == 1 {
             self.unbooked.retain(|tally| Arc::strong_count(tally) > 1);
             self.unbooked.push(turn.finished.clone());
@@ -280,8 +294,11 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             self.recycle(line.tasks);
             return;
         }
+        line.older += turn.tasks.len();
         turn.tasks.drain(..).rev().for_each(|task| line.tasks.push_front(task));
-        line.since = clock.coarse();
+        if line.older == 0 {
+            (line.since, line.older) = (line.newer_since, line.tasks.len());
+        }
         self.ready.push_back(turn.slot);
     }
 
@@ -361,8 +378,9 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             self.unbooked.iter().map(|tally| tally.load(Acquire)).sum::<u64>();
         status.totals.pending = queue.accepted - status.totals.finished;
         let unsorted = (!queue.tasks.is_empty()).then_some(queue.since);
-        let oldest = self.ready.front().map(|&slot| self.keys[slot].since);
-        status.totals.oldest = oldest.into_iter().chain(unsorted).min().map(|at| clock.now() - at);
+        drop(queue);
+        let sorted = self.keys.iter().map(|(_, _, line)| line.since);
+        status.totals.oldest = sorted.chain(unsorted).min().map(|at| clock.now() - at);
         status
     }
 }

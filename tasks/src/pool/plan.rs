@@ -110,12 +110,6 @@ impl Clock {
         self.latest
     }
 
-    /// A reading that is no older than the period of samples.
-    #[inline]
-    pub fn coarse(&mut self) -> Time {
-        if self.fresh { self.latest } else { self.now() }
-    }
-
     /// Reads the clock if the next item is one of those that are timed.
     #[inline]
     pub fn now_if_timed(&mut self) -> Option<Time> {
