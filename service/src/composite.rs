@@ -9,13 +9,13 @@ use crate::{Deadlines, Service};
 pub struct CompositeService {
     name: String,
     children: Vec<Box<dyn Service>>,
-    deadlines: Option<Deadlines>,
+    deadlines: Deadlines,
 }
 
 impl CompositeService {
     /// A composite without children.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), children: Vec::new(), deadlines: None }
+        Self { name: name.into(), children: Vec::new(), deadlines: Deadlines::default() }
     }
 
     /// Adds a child after the others. A duplicate or malformed name makes `init` fail.
@@ -26,10 +26,10 @@ impl CompositeService {
         self
     }
 
-    /// Sets the deadlines of all services below that have none of their own.
+    /// Sets the deadlines of all services below, except where those set their own.
     #[must_use]
     pub fn with_deadlines(mut self, deadlines: Deadlines) -> Self {
-        self.deadlines = Some(deadlines);
+        self.deadlines = deadlines;
         self
     }
 }
@@ -39,7 +39,7 @@ impl Service for CompositeService {
         &self.name
     }
 
-    fn deadlines(&self) -> Option<Deadlines> {
+    fn deadlines(&self) -> Deadlines {
         self.deadlines
     }
 

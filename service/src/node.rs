@@ -9,10 +9,11 @@ use creel_core::{Actor, EngineStatus, Time, drop_apart};
 use foldhash::HashMap;
 
 use crate::listener::Listener;
+use crate::service::Allowed;
 use crate::supervisor::Supervision;
 use crate::threads::Thread;
 use crate::tree::Tree;
-use crate::{Deadlines, Engine, Failure, InvalidChild, Service, ServiceState, StopToken};
+use crate::{Engine, Failure, InvalidChild, Service, ServiceState, StopToken};
 
 /// Bounds the recursion of every walk, and the length of paths.
 pub(crate) const MAX_DEPTH: u8 = 128;
@@ -20,7 +21,7 @@ pub(crate) const MAX_DEPTH: u8 = 128;
 pub(crate) struct Node {
     pub(crate) tree: Arc<Tree>,
     pub(crate) name: Arc<str>,
-    pub(crate) deadlines: Deadlines,
+    pub(crate) deadlines: Allowed,
     /// Set under the agenda's lock, for a whole subtree at once.
     pub(crate) stopping: AtomicBool,
     place: Arc<Place>,
@@ -34,7 +35,7 @@ pub(crate) struct Place {
     parent: Weak<Node>,
     prefix: String,
     depth: u8,
-    deadlines: Deadlines,
+    deadlines: Allowed,
 }
 
 pub(crate) struct Life {
@@ -145,7 +146,7 @@ impl Drop for Children {
 
 impl Place {
     pub(crate) fn root() -> Arc<Place> {
-        let deadlines = Deadlines::default();
+        let deadlines = Allowed::BY_DEFAULT;
         Arc::new(Place { parent: Weak::new(), prefix: String::new(), depth: 1, deadlines })
     }
 
@@ -180,7 +181,7 @@ impl Node {
         let node = Arc::new(Node {
             tree: tree.clone(),
             name,
-            deadlines: service.deadlines().unwrap_or(place.deadlines),
+            deadlines: place.deadlines.changed_by(service.deadlines()),
             stopping: AtomicBool::new(false),
             place,
             life: Mutex::new(Life {

@@ -8,8 +8,9 @@ use creel_core::{Time, catch};
 use crate::agenda::{Agenda, Running, Step};
 use crate::engine::Simulated;
 use crate::node::Node;
+use crate::service::Allowed;
 use crate::tree::Tree;
-use crate::{Deadlines, Phase, Service, ServiceContext, ServiceState, stopping};
+use crate::{Phase, Service, ServiceContext, ServiceState, stopping};
 
 pub(crate) type Locked<'a> = MutexGuard<'a, Agenda>;
 
@@ -70,7 +71,7 @@ pub(crate) type InCharge = Option<()>;
 
 impl<'a> Turn<'a> {
     /// Marks the step as under way, which puts it under its deadline.
-    pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase, deadlines: Deadlines) -> Time {
+    pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase, deadlines: Allowed) -> Time {
         let allowed = match phase {
             Phase::Init | Phase::Start if self.node.is_stopping() => {
                 deadlines.start.min(deadlines.stop)

@@ -40,10 +40,10 @@ pub trait Service: Send + 'static {
         Ok(())
     }
 
-    /// The deadlines for this service and its descendants; `None` keeps its parent's. It is read
-    /// once.
-    fn deadlines(&self) -> Option<Deadlines> {
-        None
+    /// The deadlines for this service and its descendants. One that is not set is its parent's. It
+    /// is read once.
+    fn deadlines(&self) -> Deadlines {
+        Deadlines::default()
     }
 
     /// Hands over the children that exist before `init`. It is called once, when the service
@@ -88,7 +88,7 @@ impl Service for Box<dyn Service> {
         (**self).stop(cx)
     }
 
-    fn deadlines(&self) -> Option<Deadlines> {
+    fn deadlines(&self) -> Deadlines {
         (**self).deadlines()
     }
 
@@ -129,15 +129,26 @@ impl fmt::Display for ServiceState {
 /// How long each of a service's hooks may take, its children's not included.
 ///
 /// A service that overruns is marked failed and stopped, and the rest of the tree is still stopped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The default value sets neither, and so keeps the parent's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Deadlines {
+    start: Option<Duration>,
+    stop: Option<Duration>,
+}
+
+/// The deadlines that hold for a service.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowed {
     pub(crate) start: Duration,
     pub(crate) stop: Duration,
 }
 
-impl Default for Deadlines {
-    fn default() -> Self {
-        Self { start: Duration::MAX, stop: Duration::from_secs(30) }
+impl Allowed {
+    pub(crate) const BY_DEFAULT: Self =
+        Self { start: Duration::MAX, stop: Duration::from_secs(30) };
+
+    pub(crate) fn changed_by(self, own: Deadlines) -> Self {
+        Self { start: own.start.unwrap_or(self.start), stop: own.stop.unwrap_or(self.stop) }
     }
 }
 
@@ -146,7 +157,7 @@ impl Deadlines {
     /// requested: from then on they have the stop deadline.
     #[must_use]
     pub fn start(self, start: Duration) -> Self {
-        Self { start, ..self }
+        Self { start: Some(start), ..self }
     }
 
     /// Sets the deadline of `drain`, of the wait for idle engines, of `stop` together with the
@@ -155,6 +166,6 @@ impl Deadlines {
     /// Engines that stop together are waited for together, for the longest of their deadlines.
     #[must_use]
     pub fn stop(self, stop: Duration) -> Self {
-        Self { stop, ..self }
+        Self { stop: Some(stop), ..self }
     }
 }

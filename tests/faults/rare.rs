@@ -56,8 +56,8 @@ impl Service for Crashing {
     }
 
     /// Long, so that its thread is joined and is not the last to hold the error.
-    fn deadlines(&self) -> Option<Deadlines> {
-        Some(Deadlines::default())
+    fn deadlines(&self) -> Deadlines {
+        Deadlines::default().stop(PATIENCE)
     }
 
     fn start(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {

@@ -223,6 +223,17 @@ fn an_engine_with_a_longer_deadline_than_the_roots_gets_it() {
 }
 
 #[test]
+fn a_service_that_sets_one_deadline_keeps_its_parents_other() {
+    let (kept, _completions) = unbounded();
+    let start_only = Deadlines::default().start(Duration::MAX);
+    let engines =
+        CompositeService::new("engines").with_deadlines(start_only).with(never_idle(&kept));
+    let root = CompositeService::new("r").with_deadlines(short()).with(engines);
+    let sim = Simulation::new(root).started().unwrap();
+    assert_eq!(failure(sim.stop()).find::<Overrun>().unwrap().deadline, SHORT);
+}
+
+#[test]
 fn with_deadlines_of_zero_the_tree_still_stops_and_each_stop_hook_runs_once() {
     for _ in 0..100 {
         let log = Log::new();

@@ -21,13 +21,19 @@ pub(crate) struct Probe {
     log: Log,
     scripts: Vec<(Phase, Script)>,
     children: Vec<Box<dyn Service>>,
-    deadlines: Option<Deadlines>,
+    deadlines: Deadlines,
 }
 
 impl Log {
     pub(crate) fn probe(&self, name: &str) -> Probe {
         let (scripts, children) = Default::default();
-        Probe { name: name.into(), log: self.clone(), scripts, children, deadlines: None }
+        Probe {
+            name: name.into(),
+            log: self.clone(),
+            scripts,
+            children,
+            deadlines: Deadlines::default(),
+        }
     }
 
     /// The names of the probes that have entered this hook, in order.
@@ -82,7 +88,7 @@ impl Probe {
     }
 
     pub(crate) fn within(mut self, deadlines: Deadlines) -> Self {
-        self.deadlines = Some(deadlines);
+        self.deadlines = deadlines;
         self
     }
 
@@ -113,7 +119,7 @@ impl Service for Probe {
         self.run(Phase::Stop, cx)
     }
 
-    fn deadlines(&self) -> Option<Deadlines> {
+    fn deadlines(&self) -> Deadlines {
         self.deadlines
     }
 
