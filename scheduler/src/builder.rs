@@ -66,7 +66,8 @@ impl Grouping {
 ///
 /// A group appears on first use and has no thread. In it, jobs start in order; between groups,
 /// starts are shared by weight, so none starves. A job's failure is its outcome, and never the
-/// scheduler's. A stop runs all accepted jobs, and gives those in a backoff one last attempt.
+/// scheduler's. A stop runs all accepted jobs, and gives those in a backoff one last attempt; one
+/// that fails it with retries left is [`Unfinished`](creel_service::Unfinished).
 ///
 /// ```
 /// # use creel_scheduler::Scheduler;

@@ -53,6 +53,11 @@ impl JobContext {
         self.0.pool.is_stopping()
     }
 
+    /// Asks the whole tree to stop, and returns at once. Accepted jobs are still run.
+    pub fn request_stop(&self) {
+        self.0.pool.service().inspect(|service| service.request_stop());
+    }
+
     /// Waits while the job is paused, and is an error if it is [interrupted](Self::is_interrupted).
     /// A long job calls `cx.checkpoint()?` now and then.
     pub fn checkpoint(&self) -> Result<(), JobError> {

@@ -231,11 +231,13 @@ impl Ledger {
             return None;
         }
         let (group, verdict, since) = (entry.group, entry.verdict, entry.since);
-        let may_retry = verdict == Verdict::Failed && !entry.last_attempt;
-        let terms = entry.terms.as_ref().filter(|_| may_retry);
+        let terms = entry.terms.as_ref().filter(|_| verdict == Verdict::Failed);
         let backoff = terms.and_then(|terms| terms.retry.delay(entry.record.info().attempts));
         let is_late = entry.timer.is_some_and(|timer| clock.has_reached(timer.time()));
-        let abandoned = halted && verdict == Verdict::Failed && !entry.state.is_final();
+        let is_open = !entry.state.is_final();
+        // It would be tried again, but for the stop.
+        let cut_short = is_open && !is_late && entry.last_attempt && backoff.is_some();
+        let abandoned = cut_short || (is_open && halted && verdict == Verdict::Failed);
         if abandoned {
             entry.record.abandoned.store(true, SeqCst);
         }
@@ -252,10 +254,13 @@ impl Ledger {
             _ => Fail.into(),
         };
         self.step(number, step);
-        if self.entry(number).state.is_final() {
+        let has_ended = self.entry(number).state.is_final();
+        if cut_short || !has_ended {
+            self.count(group, |stats| stats.failed += 1);
+        }
+        if has_ended {
             return self.remove(number);
         }
-        self.count(group, |stats| stats.failed += 1);
         if self.draining {
             self.requeue(number, clock);
         } else {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::panic::resume_unwind;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
@@ -41,6 +41,8 @@ struct Crowd {
 #[derive(Default)]
 struct Fate {
     runs: AtomicU32,
+    retries: AtomicBool,
+    left_undone: AtomicBool,
     outcomes: Mutex<Vec<JobState>>,
 }
 
@@ -52,7 +54,8 @@ struct Submitted {
 }
 
 fn random_job(random: &mut Rng, crowd: Arc<Crowd>, fate: Arc<Fate>) -> Job<()> {
-    let mut own = random.fork();
+    let (mut own, kind) = (random.fork(), random.u8(..4));
+    fate.retries.store(kind == 0, SeqCst);
     let mut work = move |cx: &JobContext| {
         fate.runs.fetch_add(1, SeqCst);
         crowd.most.fetch_max(crowd.now.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -67,7 +70,7 @@ fn random_job(random: &mut Rng, crowd: Arc<Crowd>, fate: Arc<Fate>) -> Job<()> {
         Ok(())
     };
     let brief = Duration::from_micros(random.u64(..300));
-    let job = match random.u8(..4) {
+    let job = match kind {
         0 => Job::retrying(RetryPolicy::backoff(brief, brief).max_retries(3), work),
         1 => Job::detached(move |completion| {
             let result = work(completion.context());
@@ -129,6 +132,7 @@ fn submit_all(
         };
         let told = fate.clone();
         let control = job.on_complete(move |outcome| {
+            told.left_undone.store(matches!(outcome, Err(JobError::Stopped)), SeqCst);
             told.outcomes.lock().unwrap().push(match outcome {
                 Ok(()) => JobState::Succeeded,
                 Err(JobError::Cancelled | JobError::Stopped) => JobState::Cancelled,
@@ -185,6 +189,8 @@ fn run(seed: u64, stop_after: usize, discard: bool) -> HashMap<JobState, u64> {
         assert_eq!((path[0].0, path[path.len() - 1].1), (JobState::Inited, state));
         assert!(prevented_after.is_none_or(|runs| runs == fate.runs.load(SeqCst)), "{control:?}");
         assert_eq!(Arc::strong_count(fate), 1, "the closures of {control:?} are still alive");
+        let was_cut_short = fate.retries.load(SeqCst) && fate.runs.load(SeqCst) > 0;
+        assert!(!fate.left_undone.load(SeqCst) || discard || was_cut_short, "{control:?}");
         *ends.entry(state).or_default() += 1;
     }
     for (group, crowd) in crowds.iter().enumerate() {
@@ -193,7 +199,8 @@ fn run(seed: u64, stop_after: usize, discard: bool) -> HashMap<JobState, u64> {
     let totals = totals(&jobs);
     assert_eq!((totals.accepted, totals.pending), (all.len() as u64, 0));
     assert_eq!(totals.cancelled + reported, ends.get(&JobState::Cancelled).copied().unwrap_or(0));
-    assert!(totals.reported == reported && (discard || reported == 0));
+    let undone = all.iter().filter(|job| job.fate.left_undone.load(SeqCst)).count() as u64;
+    assert_eq!([totals.reported, undone], [reported; 2]);
     assert!(jobs.groups().iter().all(|group| group.running + group.queued == 0));
     ends
 }

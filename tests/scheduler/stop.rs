@@ -44,11 +44,38 @@ fn a_stop_runs_queued_and_paused_jobs_and_their_follow_ups() {
 #[test]
 fn a_stop_gives_a_job_in_a_backoff_one_last_attempt_now() {
     let (sim, jobs) = simulated(scheduler());
-    let job = Job::<()>::retrying(RetryPolicy::backoff(HOUR, HOUR), |_| bail!("down"));
-    let job = jobs.submit_job(job).unwrap();
+    let one_retry = RetryPolicy::backoff(HOUR, HOUR).max_retries(1);
+    let job = jobs.submit_job(Job::<()>::retrying(one_retry, |_| bail!("down"))).unwrap();
     sim.advance(SECOND);
     sim.stop().unwrap();
     assert_eq!((job.state(), job.info().attempts, sim.now()), (JobState::Failed, 2, SECOND));
+}
+
+#[test]
+fn a_job_that_fails_during_a_stop_with_retries_left_is_reported_as_unfinished() {
+    let (builder, unfinished) = reporting(scheduler());
+    let (sim, jobs) = simulated(builder);
+    let job = Job::<()>::retrying(RetryPolicy::backoff(HOUR, HOUR), |_| bail!("down"));
+    let job = jobs.submit_job(job).unwrap();
+    sim.advance(SECOND);
+    let error = sim.stop().unwrap_err();
+    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 1);
+    assert_eq!((unfinished.entries(), job.info().attempts), (vec![job.id().clone()], 2));
+    let totals = jobs.status().totals;
+    assert_eq!([totals.finished, totals.reported, totals.failed], [0, 1, 2]);
+    assert!(matches!(job.wait(), Err(JobError::Stopped)));
+}
+
+#[test]
+fn a_job_can_ask_the_tree_to_stop_and_the_jobs_behind_it_still_run() {
+    let (sim, jobs) = simulated(serial());
+    let first = jobs.submit("a", |cx| {
+        cx.request_stop();
+        Ok(cx.is_stopping())
+    });
+    let second = jobs.submit("a", |_| Ok(2)).unwrap();
+    sim.wait().unwrap();
+    assert_eq!((first.unwrap().wait().unwrap(), second.wait().unwrap()), (true, 2));
 }
 
 #[test]

@@ -156,7 +156,8 @@ fn durations_of_zero_and_of_the_maximum_are_safe() {
     sim.advance(max);
     use JobState::*;
     assert_eq!(all.map(|job| job.state()), [TimedOut, TimedOut, Succeeded, Failed, WaitForRetry]);
-    sim.stop().unwrap();
+    let error = sim.stop().unwrap_err();
+    assert_eq!(error.failure().unwrap().find::<creel::Unfinished>().unwrap().count, 1);
 }
 
 #[test]
