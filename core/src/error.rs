@@ -45,7 +45,7 @@ impl<T> fmt::Display for Refused<T> {
         let Refusal { engine, what, reason, .. } = &*self.0;
         write!(f, "`{engine}` refused `{what}`: ")?;
         match reason {
-            Reason::Full => write!(f, "there was no room in time"),
+            Reason::Full => write!(f, "it has no room"),
             Reason::NotStarted => write!(f, "it is full, and cannot make room before it starts"),
             Reason::Stopped => write!(f, "it takes no more work"),
             Reason::NoHandler => write!(f, "nothing is registered to handle it"),

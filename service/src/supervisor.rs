@@ -19,7 +19,8 @@ type Factory = Box<dyn FnMut() -> Box<dyn Service> + Send>;
 /// supervisor's.
 ///
 /// A rebuilt child is a new value: handles to an engine in the old one stay stopped. Keep engines
-/// that others use outside the supervisor, and have the factory clone their handles.
+/// that others use outside the supervisor, and have the factory clone their handles. Handlers and
+/// timers that the child adds to such an engine outlive it, unless its `stop` removes them.
 ///
 /// ```
 /// # use std::time::Duration;

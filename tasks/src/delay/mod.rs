@@ -20,7 +20,7 @@ pub(crate) use schedule::Schedule;
 ///
 /// A task never runs early, unless it is flushed or the engine stops. A key has one run at a time,
 /// and tasks that arrive meanwhile keep merging. A stop runs each pending task once, now; one that
-/// fails then, or that its own last run adds again, is reported as unfinished.
+/// fails then with retries left, or that its own last run adds again, is reported as unfinished.
 ///
 /// ```
 /// # use std::time::Duration;

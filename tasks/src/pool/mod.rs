@@ -191,7 +191,8 @@ macro_rules! pool_settings {
         }
 
         /// Makes a stop leave the work that has not begun undone, instead of running it. It is
-        /// counted in the stop's error, as [`Unfinished`](creel_service::Unfinished).
+        /// counted in the stop's error, as [`Unfinished`](creel_service::Unfinished). A scheduler
+        /// also interrupts the jobs that are running.
         pub fn discard_on_stop(self) -> Self {
             self.0.lock().discard = true;
             self
