@@ -33,6 +33,8 @@ pub(crate) struct Node {
 /// What siblings have in common. It keeps their paths when their parent is gone.
 pub(crate) struct Place {
     parent: Weak<Node>,
+    /// A context may outlive the services between it and the root.
+    root: Weak<Node>,
     prefix: String,
     depth: u8,
     deadlines: Allowed,
@@ -147,12 +149,14 @@ impl Drop for Children {
 impl Place {
     pub(crate) fn root() -> Arc<Place> {
         let deadlines = Allowed::BY_DEFAULT;
-        Arc::new(Place { parent: Weak::new(), prefix: String::new(), depth: 1, deadlines })
+        let (parent, root) = (Weak::new(), Weak::new());
+        Arc::new(Place { parent, root, prefix: String::new(), depth: 1, deadlines })
     }
 
     pub(crate) fn below(parent: &Arc<Node>) -> Arc<Place> {
         Arc::new(Place {
             parent: Arc::downgrade(parent),
+            root: Arc::downgrade(&parent.root()),
             prefix: parent.path() + "/",
             depth: parent.place.depth + 1,
             deadlines: parent.deadlines,
@@ -238,7 +242,7 @@ impl Node {
     }
 
     pub(crate) fn root(self: &Arc<Self>) -> Arc<Node> {
-        self.parent().map_or_else(|| self.clone(), |parent| parent.root())
+        self.place.root.upgrade().unwrap_or_else(|| self.clone())
     }
 
     pub(crate) fn is_stopping(&self) -> bool {

@@ -245,3 +245,17 @@ fn the_factory_can_use_the_tree() {
     .join();
     assert_eq!(sizes.entries(), [2]);
 }
+
+#[test]
+fn a_context_from_below_a_replaced_child_still_stops_the_tree() {
+    let (brood, contexts) = (Brood::new(), Log::new());
+    let (log, lent) = (brood.log.clone(), contexts.clone());
+    let factory = move || log.probe("a").with(log.probe("b").lending(&lent));
+    let sim = brood.simulate(Supervisor::new("s", factory).backoff(SECOND, SECOND));
+    let old = contexts.take().remove(0);
+    old.fail(Boom);
+    sim.advance(SECOND);
+    old.request_stop();
+    sim.wait_timeout(SECOND).unwrap();
+    assert_eq!(old.root().path(), "r");
+}
