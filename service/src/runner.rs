@@ -244,7 +244,10 @@ impl<'a> Turn<'a> {
             agenda.finished = true;
         }
         drop(life);
-        let unwanted = agenda.finished.then(|| std::mem::take(&mut agenda.rebuilds));
+        // Only rebuilds can be left. Their nodes hold the tree, and a simulation steps no further.
+        let unwanted = agenda
+            .finished
+            .then(|| (std::mem::take(&mut agenda.rebuilds), std::mem::take(&mut agenda.steps)));
         // The keeper has no deadline to wake for any more.
         if agenda.finished || (agenda.steps.is_empty() && agenda.keeper_wakes != Time::NEVER) {
             self.tree.runtime.keeper.notify();

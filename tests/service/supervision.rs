@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use creel::Phase::{Init, Run, Start, Stop};
@@ -258,4 +259,18 @@ fn a_context_from_below_a_replaced_child_still_stops_the_tree() {
     old.request_stop();
     sim.wait_timeout(SECOND).unwrap();
     assert_eq!(old.root().path(), "r");
+}
+
+#[test]
+fn a_simulation_whose_backoff_ends_during_its_stop_is_freed() {
+    let brood = Brood::new();
+    let sim = brood.simulate(brood.supervisor(|_, c| c).backoff(Duration::ZERO, Duration::ZERO));
+    let runtime = Arc::downgrade(sim.runtime());
+    brood.newest().fail(Boom);
+    while sim.find("r/s/a").is_some() {
+        assert!(sim.step());
+    }
+    sim.stop().unwrap();
+    drop((sim, brood));
+    assert_eq!(runtime.strong_count(), 0);
 }
