@@ -121,7 +121,7 @@ impl Ledger {
             priority,
             terms,
             timer: self.set_timer(number, timeout, clock),
-            since: clock.latest(),
+            since: clock.recent(),
             timed,
             cause: Cause::current(),
             holds: 0,

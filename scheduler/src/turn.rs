@@ -160,8 +160,9 @@ impl Plan for Ledger {
         let now = clock.now();
         for (_, name, group) in self.groups.table.iter() {
             let mut stats = group.stats.clone();
-            stats.oldest =
-                group.queue.iter().next().map(|(_, number)| now - self.jobs[number].since);
+            // Priorities and retries put newer jobs ahead of older ones.
+            let first = group.queue.iter().map(|(_, number)| self.jobs[number].since).min();
+            stats.oldest = first.map(|first| now - first);
             status.totals.oldest = status.totals.oldest.max(stats.oldest);
             status.groups.insert(name.to_string(), stats);
         }

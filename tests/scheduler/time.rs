@@ -187,3 +187,30 @@ fn a_sleep_ends_on_real_threads_and_is_an_error_in_a_simulation() {
     let slept = outcome(jobs.submit("a", sleep).unwrap()).unwrap();
     assert!(matches!(slept, Err(JobError::Wait(WaitError::WouldBlock))));
 }
+
+#[test]
+fn the_oldest_job_shows_its_age_behind_newer_ones_of_a_higher_priority() {
+    let (sim, jobs) = simulated(scheduler());
+    jobs.pause_group("a").unwrap();
+    jobs.submit("a", nothing).unwrap();
+    sim.advance(HOUR);
+    assert_eq!(totals(&jobs).oldest, Some(HOUR));
+    jobs.submit_job(Job::new(nothing).group("a").priority(1)).unwrap();
+    sim.advance(SECOND);
+
+    let status = jobs.status();
+    assert_eq!([status.totals.oldest, status.groups["a"].oldest], [Some(HOUR + SECOND); 2]);
+}
+
+#[test]
+fn a_job_that_is_queued_while_nothing_runs_does_not_inherit_the_age_of_the_one_before() {
+    let (sim, jobs) = simulated(scheduler());
+    jobs.pause_group("a").unwrap();
+    let first = jobs.submit("a", nothing).unwrap();
+    sim.advance(HOUR);
+    jobs.submit("a", nothing).unwrap();
+    sim.advance(SECOND);
+
+    first.cancel();
+    assert_eq!(totals(&jobs).oldest, Some(SECOND));
+}

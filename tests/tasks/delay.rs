@@ -166,3 +166,36 @@ fn a_key_has_one_run_at_a_time_and_tasks_merge_meanwhile() {
     tasks.wait_idle_timeout(PATIENCE).unwrap();
     assert_eq!(runs.entries(), [('a', vec![1]), ('b', vec![4]), ('a', vec![2, 3])]);
 }
+
+#[test]
+fn a_due_task_that_waits_behind_its_own_key_shows_its_age() {
+    let hold = Hold::new();
+    let stuck = hold.clone();
+    let engine = DelayEngine::builder("delay").processor(move |_: &u8, _| held(&stuck)).build();
+    let tasks = engine.handle();
+    let tree = started(engine);
+    tasks.add(1, (), NOW).unwrap();
+    hold.reached();
+    tasks.add(1, (), HOUR).unwrap();
+    let early = tasks.status().totals.oldest;
+    tasks.flush(&1);
+    let due = tasks.status().totals.oldest;
+    tasks.cancel(&1);
+    hold.release();
+
+    assert!(early.is_none() && due.is_some(), "{early:?}, {due:?}");
+    tree.stop().unwrap();
+}
+
+#[test]
+fn a_task_that_a_debounce_has_put_off_has_no_age_until_it_is_due() {
+    let rig = Rig::new(|builder| builder.debounce(HOUR));
+    rig.pause();
+    rig.put('a', 1, 10);
+    rig.after(5);
+    rig.put('a', 2, 100);
+    rig.after(95);
+    assert_eq!(rig.status().totals.oldest, None);
+    rig.after(12);
+    assert_eq!(rig.status().totals.oldest, Some(ms(7)));
+}

@@ -283,8 +283,13 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn status(&self, clock: &mut Clock) -> EngineStatus {
         let mut status = EngineStatus::default();
         status.totals = self.stats.clone();
-        let (first, now) = (self.queue.next_time(), clock.now());
-        status.totals.oldest = (first <= now).then(|| now - first);
+        let now = clock.now();
+        // The queue does not know of a deadline that has moved later, nor of a task behind a run.
+        if self.queue.next_time() <= now || self.waiting() > self.queue.len() {
+            let waiting = self.entries.iter().filter(|(_, _, entry)| entry.task.is_some());
+            let first = waiting.map(|(_, _, entry)| entry.due.time()).min();
+            status.totals.oldest = first.filter(|&first| first <= now).map(|first| now - first);
+        }
         status
     }
 }

@@ -110,6 +110,18 @@ impl Clock {
         self.latest
     }
 
+    /// A reading that is no older than the period of samples. A simulation takes none.
+    #[inline]
+    pub fn recent(&mut self) -> Time {
+        let Some(runtime) = self.gate.runtime() else { return self.latest };
+        if self.fresh && runtime.is_busy() && runtime.simulator().is_none() {
+            return self.latest;
+        }
+        // Only a sample ends a reading's freshness, and work that cannot start asks for none.
+        runtime.note_busy();
+        self.now()
+    }
+
     /// Reads the clock if the next item is one of those that are timed.
     #[inline]
     pub fn now_if_timed(&mut self) -> Option<Time> {
