@@ -78,8 +78,10 @@ impl JobContext {
 
     fn wait(&self, timeout: Duration, is_over: impl Fn() -> bool) -> Result<(), JobError> {
         let runtime = self.0.pool.gate.runtime().map(|runtime| &**runtime);
-        let poll = || (is_over() || self.is_interrupted()).then_some(());
-        Ok(Runtime::wait(runtime, &self.0.changed, timeout, poll)?)
+        let is_over = || is_over() || self.is_interrupted();
+        Ok(self.0.wait_until(timeout, is_over, |signal, left, poll| {
+            Runtime::wait(runtime, signal, left, poll)
+        })?)
     }
 
     /// Says how far the job is, from 0 to 1; other values are clamped, and NaN is ignored. A listener

@@ -122,7 +122,7 @@ impl JobControl {
     #[doc(alias = "wait_timeout")]
     pub fn wait_final(&self, timeout: Duration) -> Result<JobState, WaitError> {
         let (pool, number) = (&self.0.pool, self.id().number);
-        pool.gate.wait(&self.0.changed, timeout, || {
+        let has_ended = || {
             // The scheduler's own stop would end the job too, but that may be waiting for the caller.
             if pool.gate.is_halted() {
                 let plan = &mut pool.lock().plan;
@@ -130,8 +130,12 @@ impl JobControl {
                     plan.abandon(number);
                 }
             }
-            Some(self.state()).filter(|state| state.is_final())
-        })
+            self.state().is_final()
+        };
+        self.0.wait_until(timeout, has_ended, |signal, left, poll| {
+            pool.gate.wait(signal, left, poll)
+        })?;
+        Ok(self.state())
     }
 }
 

@@ -328,7 +328,7 @@ impl Ledger {
     pub(crate) fn pause_job(&mut self, number: u64, paused: bool) {
         let Some(entry) = self.jobs.get(number) else { return };
         entry.record.paused.store(paused && !self.draining, SeqCst);
-        entry.record.changed.notify();
+        entry.record.wake_waiters();
         if entry.state == JobState::Scheduled {
             self.file(number);
         }

@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use creel_core::sync::Ordering::{Release, SeqCst};
-use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Mutex};
-use creel_core::{Cause, Panic, Reason, Signal, catch, contain};
+use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Instant, Mutex};
+use creel_core::{Cause, Panic, Reason, Signal, Stage, WaitError, catch, contain};
 use creel_state::State;
 use creel_tasks::pool::Pool;
 
@@ -14,8 +15,8 @@ use crate::job::Work;
 use crate::ledger::Ledger;
 use crate::{Completion, JobContext, JobError, JobId, JobInfo, JobState};
 
-/// The ledger writes the atomics under the pool's lock, but for `has_callback` and those of
-/// progress; anybody reads them.
+/// The ledger writes the atomics under the pool's lock, but for `has_callback`, `awaited_at_gate`
+/// and those of progress; anybody reads them.
 pub(crate) struct Record<B: ?Sized = dyn Body> {
     pub(crate) id: JobId,
     pub(crate) pool: Arc<Pool<Ledger>>,
@@ -26,11 +27,13 @@ pub(crate) struct Record<B: ?Sized = dyn Body> {
     /// A listener has yet to hear of the latest progress.
     pub(crate) progress_is_news: AtomicBool,
     pub(crate) has_callback: AtomicBool,
+    /// Somebody waits for it on the gate's signal.
+    awaited_at_gate: AtomicBool,
     pub(crate) attempts: AtomicU64,
     /// The bits of an `f64`.
     pub(crate) progress: AtomicU64,
-    /// Notified when the state becomes final, and on a resume.
-    pub(crate) changed: Signal,
+    /// Notified when the state becomes final, on a resume, and when the stop comes.
+    changed: Signal,
     pub(crate) body: B,
 }
 
@@ -51,6 +54,7 @@ impl<T> Record<Typed<T>> {
             abandoned: AtomicBool::new(false),
             progress_is_news: AtomicBool::new(false),
             has_callback: AtomicBool::new(false),
+            awaited_at_gate: AtomicBool::new(false),
             attempts: AtomicU64::new(0),
             progress: AtomicU64::new(0),
             changed: Signal::default(),
@@ -67,10 +71,42 @@ impl Record {
     pub(crate) fn set_state(&self, state: JobState) {
         if state.is_final() {
             self.state.store(state as u8, SeqCst);
-            self.changed.notify();
+            self.wake_waiters();
         } else {
             self.state.store(state as u8, Release);
         }
+    }
+
+    pub(crate) fn wake_waiters(&self) {
+        self.changed.notify();
+        if self.awaited_at_gate.load(SeqCst) {
+            self.pool.gate.changed.notify();
+        }
+    }
+
+    /// Calls `wait` with the signal to sleep on, the time that is left, and what to poll.
+    ///
+    /// An overrun halts the scheduler without its lock, and tells only the gate's signal. So a wait
+    /// moves there once the stop has come.
+    pub(crate) fn wait_until(
+        &self,
+        timeout: Duration,
+        is_over: impl Fn() -> bool,
+        wait: impl Fn(&Signal, Duration, &dyn Fn() -> Option<bool>) -> Result<bool, WaitError>,
+    ) -> Result<(), WaitError> {
+        if is_over() {
+            return Ok(());
+        }
+        let (gate, began) = (&self.pool.gate, Instant::now());
+        // A simulation polls after each step, and has another clock.
+        let is_real = || gate.runtime().is_none_or(|runtime| runtime.simulator().is_none());
+        let must_move = || (gate.stage() != Stage::Open && is_real()).then_some(false);
+        if !wait(&self.changed, timeout, &|| is_over().then_some(true).or_else(must_move))? {
+            self.awaited_at_gate.store(true, SeqCst);
+            let left = timeout.saturating_sub(began.elapsed());
+            wait(&gate.changed, left, &|| is_over().then_some(true))?;
+        }
+        Ok(())
     }
 
     pub(crate) fn info(&self) -> JobInfo {

@@ -34,6 +34,10 @@ impl Ledger {
     fn may_tell(&self) -> bool {
         self.teller.is_none() && !self.notices.is_empty()
     }
+
+    fn wake_waiters(&self) {
+        self.jobs.values().for_each(|entry| entry.record.wake_waiters());
+    }
 }
 
 impl Plan for Ledger {
@@ -133,10 +137,12 @@ impl Plan for Ledger {
                 self.requeue(number, clock);
             }
         }
+        // Those who wait for a job move to the gate's signal now.
+        self.wake_waiters();
     }
 
     fn halt(&mut self) {
-        self.jobs.values().for_each(|entry| entry.record.changed.notify());
+        self.wake_waiters();
     }
 
     fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {

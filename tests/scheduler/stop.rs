@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::bail;
 use creel::{
     CompositeService, Deadlines, Job, JobError, JobId, JobState, Overrun, Reason, RetryPolicy,
-    SchedulerBuilder, SchedulerHandle, ServiceHandle, Unfinished, WaitError,
+    SchedulerBuilder, SchedulerHandle, Service, ServiceContext, ServiceHandle, Unfinished,
+    WaitError,
 };
 
-use crate::common::{AMPLE, BRIEF, Hold, Log, OnDrop, eventually, started};
+use crate::common::{AMPLE, BRIEF, Hold, Log, OnDrop, background, eventually, started};
 use crate::support::*;
 
 fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
@@ -209,4 +210,60 @@ fn a_destructor_that_submits_as_a_stop_reports_is_refused() {
     builder.handle().submit("a", |_| Ok(last)).unwrap();
     drop(builder);
     assert_eq!(log.entries(), [Reason::Stopped]);
+}
+
+/// A service whose `stop` hook lasts until the sender is dropped.
+struct Lingering(std::sync::mpsc::Receiver<()>);
+
+impl Service for Lingering {
+    fn name(&self) -> &str {
+        "lingering"
+    }
+
+    fn stop(&mut self, _: &ServiceContext) -> anyhow::Result<()> {
+        let _ = self.0.recv_timeout(HOUR);
+        Ok(())
+    }
+}
+
+#[test]
+fn an_overrun_ends_waits_and_sleeps_before_the_schedulers_own_turn_to_stop() {
+    let (builder, (release, lingers)) = (serial(), std::sync::mpsc::channel());
+    let within = |name, deadline| {
+        CompositeService::new(name).with_deadlines(Deadlines::default().stop(deadline))
+    };
+    let jobs = builder.handle();
+    let part = within("part", AMPLE).with(builder.build());
+    let tree = started(within("root", HOUR).with(part).with(Lingering(lingers)));
+    // Declared after the tree, so that a failed assertion ends the hook before it waits for the stop.
+    let release: std::sync::mpsc::Sender<()> = release;
+    let sleeping = jobs.submit("a", |cx| Ok(cx.sleep(HOUR)?)).unwrap();
+    let queued = jobs.submit("a", nothing).unwrap();
+    let waits = [queued, sleeping].map(|job| background(move || job.wait()));
+
+    tree.request_stop();
+    for wait in waits {
+        assert!(matches!(wait.join(), Err(JobError::Stopped)));
+    }
+    drop(release);
+    let error = background(move || tree.wait()).join().unwrap_err();
+    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 2);
+}
+
+#[test]
+fn a_wait_that_spans_the_beginning_of_a_stop_ends_with_its_job() {
+    let ((tree, jobs), outside) = (real(scheduler()), Outside::new());
+    let [first, second] = ["a", "b"].map(|group| jobs.submit_job(outside.job(group)).unwrap());
+    let mut completions = [outside.next(), outside.next()];
+    completions.sort_by_key(|completion| completion.context().id() != first.id());
+    let [early, late] = completions;
+    let wait = background(move || first.wait());
+
+    tree.request_stop();
+    eventually(|| jobs.submit("probe", nothing).err());
+    assert_eq!(second.wait_final(BRIEF), Err(WaitError::TimedOut));
+    early.complete(Ok(1));
+    assert_eq!(wait.join().unwrap(), 1);
+    late.complete(Ok(2));
+    background(move || tree.wait()).join().unwrap();
 }
