@@ -81,7 +81,7 @@ impl ServiceHandle {
     ///
     /// On a started service it does nothing, and a concurrent call gets the same outcome. A stop
     /// request skips the hooks that have not begun, and the error is [`ServiceError::Stopping`].
-    /// A request from a handler or a worker lets the start finish first.
+    /// A request from a handler or a worker, for the whole tree, lets the start finish first.
     pub fn start(&self) -> Result<(), ServiceError> {
         self.raise(ServiceState::Inited, ServiceState::Started, Step::Start)
     }
