@@ -156,6 +156,15 @@ impl Gate {
         self.changed.notify();
     }
 
+    /// Begins to refuse outsiders. An engine that discards or has not started halts too, so that
+    /// nobody goes on waiting for its work.
+    pub fn drain(&self, discards: bool) {
+        if discards || !self.is_started() {
+            self.halt();
+        }
+        self.advance(Stage::Draining);
+    }
+
     /// Makes the engine start no more work.
     pub fn halt(&self) {
         self.halted.store(true, SeqCst);

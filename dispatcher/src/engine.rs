@@ -58,10 +58,7 @@ impl Engine for Shared {
 
     fn drain(&self) -> anyhow::Result<()> {
         let mut inbox = self.inbox.lock();
-        if self.settings.discard || !self.gate.is_started() {
-            self.gate.halt();
-        }
-        self.gate.advance(Stage::Draining);
+        self.gate.drain(self.settings.discard);
         inbox.unchecked_until = 0;
         if self.gate.is_started() {
             inbox.ring_timers(self.gate.now(), usize::MAX);

@@ -27,8 +27,7 @@ pub trait Engine: Send + Sync + 'static {
     /// Starts the gate's clock, and spawns threads with [`ServiceContext::spawn_worker`].
     fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()>;
 
-    /// Begins to refuse outsiders, and makes all the work it holds due. If it discards or has not
-    /// started, it halts, so that nobody goes on waiting for that work.
+    /// Calls [`Gate::drain`], and makes all the work it holds due.
     fn drain(&self) -> anyhow::Result<()>;
 
     /// If no work is left to do, a number that grows with each item that is accepted.

@@ -122,15 +122,9 @@ impl<P: Plan> Engine for Pool<P> {
 
     fn drain(&self) -> anyhow::Result<()> {
         let mut state = self.lock();
-        if state.discard || !self.gate.is_started() {
-            self.gate.halt();
-        }
-        self.gate.advance(Stage::Draining);
+        self.gate.drain(state.discard);
         let State { plan, clock, .. } = &mut *state;
         plan.drain(clock);
-        if self.gate.is_halted() {
-            plan.halt();
-        }
         self.announce(state);
         Ok(())
     }

@@ -54,10 +54,11 @@ pub trait Plan: Send + Sized + 'static {
     /// When `begin` will next have work: `Time::ZERO` for now. Too early is harmless.
     fn next_time(&self) -> Time;
 
-    /// The stop has come to the engines: all work is due now, and nothing is paused.
+    /// The stop has come to the engines: all work is due now, and nothing is paused. The gate may
+    /// have halted, so whoever sleeps on the work must be woken.
     fn drain(&mut self, clock: &mut Clock);
 
-    /// The engine will leave work undone. Whoever sleeps on that work must be woken, to see that.
+    /// The engine closes with work undone. Whoever sleeps on that work must be woken, to see that.
     fn halt(&mut self) {}
 
     /// Calls `decide` while nothing can be accepted, with the number of items ever accepted and
