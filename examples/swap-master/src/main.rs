@@ -3,6 +3,7 @@
 mod master;
 mod staged;
 mod store;
+mod text;
 
 use std::io::{Write, stderr};
 use std::path::PathBuf;
@@ -35,6 +36,9 @@ fn run(Args { table, overwrite, from, to }: Args) -> Result<u64> {
     let (from, to) = (Location::new(from, &table)?, Location::new(to, &table)?);
     let source = from.path.canonicalize().with_context(|| format!("cannot read {from}"))?;
     ensure!(to.path.canonicalize().ok() != Some(source), "{from} and {to} are the same file");
+    if to.path.is_symlink() {
+        to.path.metadata().with_context(|| format!("{to} is a link that leads to no file"))?;
+    }
     ensure!(overwrite || !to.exists(), "{to} exists; pass --overwrite to replace it");
 
     let (report, outcome) = mpsc::channel();

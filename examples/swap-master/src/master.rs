@@ -22,10 +22,10 @@ pub(crate) struct Start;
 /// The copy has ended, with the number of rows.
 struct Ended(Result<u64>);
 
-type Exporter = Box<dyn FnOnce(&mut dyn Sink) -> Result<()> + Send>;
+type Exporter = Box<dyn FnOnce(&mut dyn Sink, &JobContext) -> Result<()> + Send>;
 type Importer = Box<dyn FnOnce() -> Result<Box<dyn Sink>> + Send>;
 
-/// Handlers only plan. Every file is opened on the worker, so none can hold up the event thread.
+/// Handlers only plan. No handler opens a file, so no file can hold up the event thread.
 #[derive(Default)]
 struct Plan {
     export: Option<Exporter>,
@@ -43,7 +43,7 @@ pub(crate) fn build(report: Sender<Result<u64>>) -> Result<(CompositeService, Di
         events.on_with(plan, move |plan, Export(from), _| {
             if store.owns(&from.path) {
                 let from = from.clone();
-                plan.export = Some(Box::new(move |sink| (store.export)(&from, sink)));
+                plan.export = Some(Box::new(move |sink, job| (store.export)(&from, sink, job)));
             }
             Ok(())
         });
@@ -77,7 +77,7 @@ pub(crate) fn build(report: Sender<Result<u64>>) -> Result<(CompositeService, Di
 
 fn copy(export: Exporter, import: Importer, job: &JobContext) -> Result<u64> {
     let mut sink = Watched { sink: import()?, job, rows: 0 };
-    export(&mut sink)?;
+    export(&mut sink, job)?;
     let rows = sink.rows;
     Box::new(sink).commit()?;
     Ok(rows)

@@ -6,21 +6,20 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 
 use anyhow::{Context, Result, anyhow, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use creel::JobContext;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Location, Row, Sink, Store, Value};
 use crate::staged::Staged;
+use crate::text::TextReader;
 
 pub(super) const STORE: Store = Store { extension: "jsonl", export, import };
 
-fn export(from: &Location, sink: &mut dyn Sink) -> Result<()> {
-    let unreadable = || format!("cannot read {from}");
-    let file = File::open(&from.path).with_context(unreadable)?;
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    for (line, number) in BufReader::new(text).split(b'\n').zip(1u64..) {
-        let line = line.with_context(unreadable)?;
+fn export(from: &Location, sink: &mut dyn Sink, job: &JobContext) -> Result<()> {
+    let text = TextReader::spawn(&from.path, job).with_context(|| format!("cannot read {from}"))?;
+    for (line, number) in BufReader::new(text).lines().zip(1u64..) {
+        let line = line.with_context(|| format!("cannot read {from}, line {number}"))?;
         if !line.trim_ascii().is_empty() {
             export_line(&line, sink).with_context(|| format!("{from}, line {number}"))?;
         }
@@ -28,8 +27,7 @@ fn export(from: &Location, sink: &mut dyn Sink) -> Result<()> {
     Ok(())
 }
 
-fn export_line(line: &[u8], sink: &mut dyn Sink) -> Result<()> {
-    let line = str::from_utf8(line).context("the text is not UTF-8")?;
+fn export_line(line: &str, sink: &mut dyn Sink) -> Result<()> {
     // The parser has seen one line, so its own line number would mislead.
     let Members(members) = serde_json::from_str(line)
         .map_err(|error| anyhow!(error.to_string().replace(" line 1 column ", " column ")))

@@ -1,5 +1,6 @@
 //! What a kind of store provides, and the rows that pass between two of them.
 
+mod journals;
 mod jsonl;
 mod sqlite;
 
@@ -7,14 +8,16 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use creel::JobContext;
 
 /// Every kind of store. A new one is a file in this folder, and its name here.
 pub(crate) static STORES: &[Store] = &[jsonl::STORE, sqlite::STORE];
 
 pub(crate) struct Store {
     extension: &'static str,
-    /// Gives each row to the sink, and adds its line or row number to an error.
-    pub(crate) export: fn(&Location, &mut dyn Sink) -> Result<()>,
+    /// Gives each row to the sink, and adds its line or row number to an error. A wait that may
+    /// never end must watch `JobContext::is_stopping`.
+    pub(crate) export: fn(&Location, &mut dyn Sink, &JobContext) -> Result<()>,
     pub(crate) import: fn(&Location, overwrite: bool) -> Result<Box<dyn Sink>>,
 }
 

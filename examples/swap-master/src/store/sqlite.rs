@@ -1,13 +1,15 @@
 //! SQLite: one table of a database.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{self, Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use creel::JobContext;
+use encoding_rs::{Encoding, UTF_8};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, params_from_iter};
 
-use super::{Location, Row, Sink, Store, Value};
+use super::{Location, Row, Sink, Store, Value, journals};
 use crate::staged::Staged;
 
 pub(super) const STORE: Store = Store { extension: "sqlite", export, import };
@@ -38,9 +40,20 @@ fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
-/// It creates no file. The path is made absolute so that SQLite cannot take it for a URI.
-fn open(path: &Path, flags: OpenFlags) -> Result<Connection> {
-    Ok(Connection::open_with_flags(path::absolute(path)?, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?)
+/// Opens a database that exists. Not read-only, or SQLite could not roll back what a killed writer
+/// left. A file that is write-protected still opens.
+fn open(path: &Path) -> Result<Connection> {
+    // Journals lie beside the file behind a link. And SQLite takes no absolute path for a URI.
+    let path = path.canonicalize()?;
+    ensure!(path.is_file(), "it is not a file");
+    journals::refuse_strays(&path)?;
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    Ok(Connection::open_with_flags(path, flags)?)
+}
+
+fn encoding(db: &Connection) -> Result<&'static Encoding> {
+    let label: String = db.pragma_query_value(None, "encoding", |row| row.get(0))?;
+    Encoding::for_label(label.as_bytes()).with_context(|| format!("unknown encoding {label}"))
 }
 
 fn column_names(db: &Connection, table: &str) -> Result<Vec<String>> {
@@ -56,11 +69,9 @@ fn column_names(db: &Connection, table: &str) -> Result<Vec<String>> {
     Ok(names)
 }
 
-fn export(from: &Location, sink: &mut dyn Sink) -> Result<()> {
+fn export(from: &Location, sink: &mut dyn Sink, _: &JobContext) -> Result<()> {
     let unreadable = || format!("cannot read {from}");
-    // Not read-only, or it could not roll back what a killed writer left. A file that is
-    // write-protected still opens.
-    let db = open(&from.path, OpenFlags::SQLITE_OPEN_READ_WRITE).with_context(unreadable)?;
+    let db = open(&from.path).with_context(unreadable)?;
     // One snapshot for the names and the rows.
     db.execute_batch("PRAGMA query_only = ON; BEGIN").with_context(unreadable)?;
     let names = column_names(&db, &from.table).with_context(unreadable)?;
@@ -68,8 +79,15 @@ fn export(from: &Location, sink: &mut dyn Sink) -> Result<()> {
     sink.columns(&names)?;
 
     // An index that covers all columns would change the order of the rows.
-    let select = format!("SELECT * FROM {} NOT INDEXED", quote(&from.table));
-    let mut select = db.prepare(&select).with_context(unreadable)?;
+    let table = format!("{} NOT INDEXED", quote(&from.table));
+    let mut select = db.prepare(&format!("SELECT * FROM {table}")).with_context(unreadable)?;
+    // SQLite turns malformed UTF-16 into other characters, so the stored bytes are selected too.
+    let encoding = encoding(&db)?;
+    if encoding != UTF_8 {
+        let cast = |column| format!(", CAST({} AS BLOB)", quote(column));
+        let stored: String = select.column_names().map(cast).collect();
+        select = db.prepare(&format!("SELECT *{stored} FROM {table}")).with_context(unreadable)?;
+    }
     let mut rows = select.query([])?;
     for number in 1u64.. {
         let place = || format!("{from}, row {number}");
@@ -79,6 +97,13 @@ fn export(from: &Location, sink: &mut dyn Sink) -> Result<()> {
                 ValueRef::Null => Value::Null,
                 ValueRef::Integer(integer) => Value::Integer(integer),
                 ValueRef::Real(float) => Value::Float(float),
+                ValueRef::Text(text) if encoding != UTF_8 => {
+                    let stored = row.get_ref(names.len() + at)?.as_blob()?;
+                    let decoded =
+                        encoding.decode_without_bom_handling_and_without_replacement(stored);
+                    ensure!(decoded.is_some(), "{name:?} is malformed {}", encoding.name());
+                    Value::Text(text)
+                }
                 ValueRef::Text(text) => Value::Text(text),
                 ValueRef::Blob(blob) => Value::Blob(blob),
             };
@@ -93,15 +118,23 @@ fn export(from: &Location, sink: &mut dyn Sink) -> Result<()> {
 /// A database that exists is changed in one transaction, which keeps its other tables.
 fn import(to: &Location, overwrite: bool) -> Result<Box<dyn Sink>> {
     let in_place = overwrite && to.exists();
+    if !in_place {
+        journals::refuse_strays(&to.path)?;
+    }
     let staged = (!in_place).then(|| Staged::new(&to.path, false)).transpose()?;
     let path = staged.as_ref().map_or(&*to.path, |staged| staged.file.path());
-    let db = open(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    let encoding: String = db.pragma_query_value(None, "encoding", |row| row.get(0))?;
+    let db = open(path)?;
+    if in_place {
+        // Before the first statement, which would roll the journal back.
+        journals::refuse_rollback(&path.canonicalize()?)?;
+        // A commit deletes the journal, and only `EXTRA` syncs the folder afterwards.
+        db.pragma_update(None, "synchronous", "EXTRA")?;
+    }
     // With foreign keys on, dropping the table would cascade into others.
     db.execute_batch("PRAGMA foreign_keys = OFF; BEGIN IMMEDIATE")?;
     let table = quote(&to.table);
     db.execute(&format!("DROP TABLE IF EXISTS {table}"), [])?;
-    let (positions, insert, recodes) = (HashMap::new(), String::new(), encoding != "UTF-8");
+    let (positions, insert, recodes) = (HashMap::new(), String::new(), encoding(&db)? != UTF_8);
     Ok(Box::new(Table { db, staged, table, positions, insert, recodes }))
 }
 
@@ -165,7 +198,10 @@ impl Sink for Table {
         ensure!(!self.positions.is_empty(), "there are no rows, and a SQLite table needs a column");
         self.db.execute_batch("COMMIT").context("cannot commit the table")?;
         drop(self.db);
-        self.staged.map_or(Ok(()), Staged::commit)
+        let Some(staged) = self.staged else { return Ok(()) };
+        // A journal may have appeared during the copy.
+        journals::refuse_strays(&staged.target)?;
+        staged.commit()
     }
 }
 
