@@ -7,21 +7,25 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use creel::{DispatcherHandle, Service, ServiceContext, StopToken};
+use socket2::{Domain, Socket, Type};
 
 use crate::shards::{Heartbeat, ShardId, ToShard};
 
 const MAX_AGENTS: usize = 256;
 const MAX_LINE: u64 = 64;
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     address: SocketAddr,
     events: DispatcherHandle,
     socket: Option<TcpListener>,
+    /// For `drain` to connect with. Opened in `start`, since no descriptor may be left at the stop.
+    waker: Option<Socket>,
 }
 
 impl Listener {
     pub fn new(port: u16, events: DispatcherHandle) -> Self {
-        Self { address: (Ipv4Addr::LOCALHOST, port).into(), events, socket: None }
+        Self { address: (Ipv4Addr::LOCALHOST, port).into(), events, socket: None, waker: None }
     }
 }
 
@@ -36,13 +40,14 @@ impl Service for Listener {
         self.address = socket.local_addr()?;
         // The port stays ours until the service is dropped, so `drain` can reach nobody else.
         self.socket = Some(socket.try_clone()?);
+        self.waker = Some(Socket::new(Domain::IPV4, Type::STREAM, None)?);
         let (service, events) = (cx.clone(), self.events.clone());
         cx.spawn("acceptor", move |stop| {
             let mut agents = Vec::new();
-            let result = accept(&socket, &mut agents, &service, &events, &stop);
+            accept(&socket, &mut agents, &service, &events, &stop);
             // This wakes the threads that are blocked in a read.
             agents.iter().filter_map(Weak::upgrade).for_each(|a| drop(a.shutdown(Shutdown::Both)));
-            result
+            Ok(())
         })?;
         log::info!("listening on {}", self.address);
         Ok(())
@@ -51,7 +56,9 @@ impl Service for Listener {
     fn drain(&mut self, _: &ServiceContext) -> Result<()> {
         // A connection wakes the acceptor, to see its token. If there is no room for one, others
         // have woken it.
-        let _ = TcpStream::connect_timeout(&self.address, Duration::from_secs(1));
+        if let Some(waker) = self.waker.take() {
+            let _ = waker.connect_timeout(&self.address.into(), Duration::from_secs(1));
+        }
         log::info!("no longer listening");
         Ok(())
     }
@@ -63,12 +70,8 @@ fn accept(
     cx: &ServiceContext,
     events: &DispatcherHandle,
     stop: &StopToken,
-) -> Result<()> {
-    loop {
-        let (stream, peer) = socket.accept()?;
-        if stop.is_fired() {
-            return Ok(());
-        }
+) {
+    while let Some((stream, peer)) = next_agent(socket, stop) {
         agents.retain(|agent| agent.strong_count() > 0);
         if agents.len() == MAX_AGENTS {
             log::warn!("agent {peer} is refused: {MAX_AGENTS} are connected");
@@ -76,7 +79,27 @@ fn accept(
         }
         let (stream, events) = (Arc::new(stream), events.clone());
         agents.push(Arc::downgrade(&stream));
-        cx.spawn(format!("agent {peer}"), move |stop| serve(&stream, peer, &events, &stop))?;
+        let body = move |stop| serve(&stream, peer, &events, &stop);
+        if let Err(error) = cx.spawn(format!("agent {peer}"), body) {
+            log::warn!("agent {peer} is refused: {error}");
+        }
+    }
+}
+
+/// `None` once `stop` has fired. An error of `accept` is one connection's, or a shortage that can
+/// pass, so no error ends the daemon.
+fn next_agent(socket: &TcpListener, stop: &StopToken) -> Option<(TcpStream, SocketAddr)> {
+    let mut warned = false;
+    loop {
+        match socket.accept() {
+            _ if stop.is_fired() => return None,
+            Ok(agent) => return Some(agent),
+            Err(error) if !warned => log::warn!("cannot accept agents for now: {error}"),
+            Err(_) => {}
+        }
+        warned = true;
+        // During a shortage `accept` fails at once, so the loop would spin.
+        stop.wait_timeout(ACCEPT_BACKOFF);
     }
 }
 

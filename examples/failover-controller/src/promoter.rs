@@ -1,6 +1,7 @@
 //! Runs the promotion command, which may be slow, off the dispatcher's thread.
 
-use std::process::Command;
+use std::io::{IsTerminal, stdin};
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use creel::{DispatcherHandle, Service, ServiceContext, StopToken};
@@ -53,8 +54,17 @@ impl Promoter {
 
     fn promote(&self, shard: ShardId) -> Result<()> {
         let (program, arguments) = self.command.split_first().context("the command is empty")?;
-        let status = Command::new(program).args(arguments).arg(shard.to_string()).status();
-        let status = status.with_context(|| format!("cannot run `{program}`"))?;
+        let mut command = Command::new(program);
+        command.args(arguments).arg(shard.to_string());
+        // Ctrl-C goes to the daemon's whole process group, and must not cut a promotion short.
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        // Outside that group, a read from the terminal would suspend the command. Other input is
+        // passed on, because opening the null device fails when descriptors have run out.
+        if stdin().is_terminal() {
+            command.stdin(Stdio::null());
+        }
+        let status = command.status().with_context(|| format!("cannot run `{program}`"))?;
         ensure!(status.success(), "`{program}` ended with {status}");
         Ok(())
     }

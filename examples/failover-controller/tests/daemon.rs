@@ -7,11 +7,12 @@ mod process;
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 use std::thread;
 
 use process::{Process, Signal};
+use rustix::process::{Pid, kill_process, kill_process_group};
 
 const NEVER_SILENT: [&str; 2] = ["--silence-ms", "3600000"];
 
@@ -26,6 +27,22 @@ fn listening(arguments: &[&str]) -> (Process, String) {
     let mut daemon = spawn(arguments);
     let address = daemon.expect("listening on ");
     (daemon, address)
+}
+
+/// As `listening`, in a process group of its own and with a limit on open files.
+fn listening_alone(max_files: u32, arguments: &[&str]) -> (Process, String, Pid) {
+    let script = format!("echo pid $$; ulimit -n {max_files}; exec \"$0\" \"$@\"");
+    let mut command = Command::new("sh");
+    command.args(["-c", &script, env!("CARGO_BIN_EXE_failover-controller")]).args(arguments);
+    command.env("RUST_LOG", "info").process_group(0);
+    let mut daemon = Process::spawn(command);
+    let (pid, address) = (pid(&mut daemon), daemon.expect("listening on "));
+    (daemon, address, pid)
+}
+
+/// The next process id in the output.
+fn pid(daemon: &mut Process) -> Pid {
+    Pid::from_raw(daemon.expect("pid ").parse().unwrap()).unwrap()
 }
 
 fn agent(address: &str, text: &str) -> TcpStream {
@@ -66,13 +83,13 @@ fn sigterm_under_a_flood_exits_0_with_every_accepted_heartbeat_handled() {
 }
 
 #[test]
-fn a_second_signal_ends_a_stop_that_hangs() {
+fn a_second_sigint_ends_a_stop_that_hangs() {
     // This command waits for input that never comes, and lets go of the daemon's output.
     let hang = "echo hanging; exec cat >/dev/null 2>&1";
     let (mut daemon, address) = listening(&["--silence-ms", "1", "--", "sh", "-c", hang]);
     agent(&address, "7\n");
     daemon.expect("hanging");
-    daemon.signal(Signal::TERM);
+    daemon.signal(Signal::INT);
     daemon.expect("the promoter is stopping");
     daemon.signal(Signal::USR1);
     daemon.expect("blocked by thread `promoter`");
@@ -168,5 +185,45 @@ fn agents_beyond_the_limit_are_refused() {
     let _agents: Vec<_> = (0..256).map(connect).collect();
     agent(&address, "");
     daemon.expect("is refused: 256 are connected");
+    terminate(&mut daemon);
+}
+
+#[test]
+fn ctrl_c_at_a_terminal_lets_the_running_promotion_finish() {
+    // The promotion succeeds once the test has ended its `cat`.
+    let promote = "sh -c 'echo pid $$; exec cat'; true";
+    let (mut daemon, address, group) =
+        listening_alone(64, &["--silence-ms", "1", "--", "sh", "-c", promote]);
+    agent(&address, "7\n");
+    let cat = pid(&mut daemon);
+    kill_process_group(group, Signal::INT).unwrap();
+    daemon.expect("the promoter is stopping");
+    kill_process(cat, Signal::KILL).expect("the promotion is still running");
+    daemon.expect("shard 7 has a new primary");
+    assert_eq!(daemon.finish().code(), Some(0), "{:#?}", daemon.output);
+}
+
+#[test]
+fn a_daemon_that_is_out_of_descriptors_goes_on_promoting_and_accepts_again_later() {
+    let (mut daemon, address, _) = listening_alone(32, &["--silence-ms", "1"]);
+    let mut agents: Vec<_> = (0..32).map(|_| agent(&address, "")).collect();
+    daemon.expect("cannot accept agents");
+    agents[0].write_all(b"7\n").unwrap();
+    daemon.expect("shard 7 has a new primary");
+    drop(agents);
+    agent(&address, "8\n");
+    daemon.expect("shard 8 is alive");
+    terminate(&mut daemon);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_daemon_that_is_out_of_descriptors_stops_cleanly() {
+    use rustix::process::{Resource, Rlimit, prlimit};
+    let (mut daemon, address, pid) = listening_alone(64, &NEVER_SILENT);
+    let _idle = agent(&address, "7\n");
+    daemon.expect("shard 7 is alive");
+    // Descriptors 0 to 2 are taken, so nothing more can be opened.
+    prlimit(Some(pid), Resource::Nofile, Rlimit { current: Some(3), maximum: Some(3) }).unwrap();
     terminate(&mut daemon);
 }
