@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::mpsc::Sender;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use crossbeam_channel::Sender;
 
+use crate::log;
 use crate::pipeline::{Client, Push};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -54,7 +55,7 @@ pub(crate) fn spawn(receipts: Sender<Receipt>, misses: Option<u32>) -> anyhow::R
     };
     thread::Builder::new().name("client".into()).spawn(move || {
         loop {
-            serve().unwrap_or_else(|error| eprintln!("client {client}: {error}"));
+            serve().unwrap_or_else(|error| log(format_args!("client {client}: {error}")));
         }
     })?;
     Ok(client)

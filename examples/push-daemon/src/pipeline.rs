@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use creel::{AsyncDispatcher, CompositeService, DelayEngine, DispatcherHandle, ExecuteEngine};
 
+use crate::log;
+
 const DELAY: Duration = Duration::from_millis(50);
 const MAX_FAILURES: u32 = 5;
 
@@ -100,11 +102,11 @@ pub(crate) fn build(
             return Ok(());
         };
         *failures += 1;
-        eprintln!("push of {service} to {client} failed: {error}");
+        log(format_args!("push of {service} to {client} failed: {error}"));
         if *failures < MAX_FAILURES {
             pushes.add(service, Audience::Only([client].into()), DELAY * *failures)?;
         } else {
-            eprintln!("dropped {client} from {service}");
+            log(format_args!("dropped {client} from {service}"));
             subscribers.remove(&client);
         }
         Ok(())

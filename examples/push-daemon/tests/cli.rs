@@ -1,12 +1,42 @@
 //! The program as its users run it.
 
-use std::process::Command;
+#[cfg(unix)]
+#[path = "../../../tests/common/process.rs"]
+mod process;
+
+use std::io;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_push-daemon"));
+    command.args(args);
+    command
+}
 
 /// The exit code, standard output and standard error.
-fn push_daemon(args: &[&str]) -> (Option<i32>, String, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_push-daemon")).args(args).output().unwrap();
+fn finish(mut command: Command) -> (Option<i32>, String, String) {
+    let (sender, output) = mpsc::channel();
+    thread::spawn(move || sender.send(command.output().unwrap()));
+    let output = output.recv_timeout(Duration::from_secs(60)).expect("the process ends in time");
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code(), text(output.stdout), text(output.stderr))
+}
+
+fn push_daemon(args: &[&str]) -> (Option<i32>, String, String) {
+    finish(command(args))
+}
+
+/// A closed pipe and, on Linux, a full device.
+fn broken_outputs() -> Vec<Stdio> {
+    let (_, closed) = io::pipe().unwrap();
+    vec![
+        closed.into(),
+        #[cfg(target_os = "linux")]
+        std::fs::File::options().write(true).open("/dev/full").unwrap().into(),
+    ]
 }
 
 fn value<'a>(text: &'a str, label: &str) -> &'a str {
@@ -38,4 +68,40 @@ fn a_bad_flag_is_named() {
     let (code, report, log) = push_daemon(&["--changes", "0"]);
     assert_eq!((code, report.as_str()), (Some(2), ""));
     assert!(log.contains("--changes"), "{log}");
+}
+
+#[test]
+fn a_report_that_cannot_be_written_is_an_error_and_no_panic() {
+    for output in broken_outputs() {
+        let mut command = command(&[]);
+        command.stdout(output);
+        let (code, _, log) = finish(command);
+        assert!(code == Some(1) && log.contains("error: cannot write the report: "), "{log}");
+    }
+}
+
+#[test]
+fn a_log_that_cannot_be_written_stops_no_push() {
+    for output in broken_outputs() {
+        let mut command = command(&[]);
+        command.stderr(output);
+        let (code, report, _) = finish(command);
+        assert!(code == Some(0) && report.contains("all 7 live clients hold"), "{code:?} {report}");
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_or_sigterm_stops_the_daemon_in_order() {
+    use process::{Process, Signal};
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut daemon = Process::spawn(command(&["--changes", &u32::MAX.to_string()]));
+        daemon.expect("dead client: ");
+        daemon.signal(signal);
+        assert_eq!(daemon.finish().code(), Some(1), "{:#?}", daemon.output);
+        // Only a stop that finishes the accepted pushes gets as far as dropping the dead client.
+        let dropped = daemon.output.iter().filter(|line| line.starts_with("dropped "));
+        assert_eq!(dropped.count(), 3, "{:#?}", daemon.output);
+        assert!(daemon.output.last().unwrap().starts_with("error: interrupted"));
+    }
 }
