@@ -1,34 +1,69 @@
 use std::io::{Write, stderr};
 use std::process::ExitCode;
+use std::time::Duration;
 
-use crate::{Service, ServiceError, ServiceHandle};
+use crate::{Service, ServiceError, ServiceHandle, printer};
 
-/// Runs a tree as `main`: [`ServiceHandle::run`], and then an exit code that is 0 only on a clean
-/// end. A failure is printed to standard error, with the service's path and the chain of causes.
+/// How long `launch` waits for standard error to take a failure.
+const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Runs a tree as `main`: [`ServiceHandle::run`], with its signals, and then an exit code that is 0
+/// only on a clean end.
+///
+/// A failure is printed to standard error, with the service's path and the chain of causes. If
+/// standard error blocks, `launch` returns after a second without the print. Only a process that
+/// cannot spawn a thread waits for the print however long it takes.
 #[doc(alias = "ServiceLauncher")]
 pub fn launch(service: impl Service) -> ExitCode {
-    match ServiceHandle::new(service).run() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(stderr(), "error: {error}");
-            ExitCode::FAILURE
+    ServiceHandle::new(service).run_then(|outcome| {
+        let Err(error) = outcome else { return ExitCode::SUCCESS };
+        let text = format!("error: {error}\n");
+        match printer::print(&text) {
+            Ok(printed) => _ = printed.recv_timeout(PRINT_TIMEOUT),
+            // The lack of threads is probably the failure itself, and nothing else would report it.
+            Err(_) => _ = stderr().write_all(text.as_bytes()),
         }
-    }
+        ExitCode::FAILURE
+    })
 }
 
 impl ServiceHandle {
-    /// Inits and starts the tree, and waits until it has stopped.
+    /// Inits and starts the tree, and waits until it has stopped. On one of the tree's own threads
+    /// it is an error.
     ///
-    /// With the `signals` feature on Unix it takes three signals meanwhile. SIGINT or SIGTERM stops
-    /// the tree in order, and a second one ends the process at once. SIGUSR1 prints the
-    /// [status](Self::status) to standard error. If several trees are in `run` at once, each gets
-    /// the signal.
+    /// # Signals
     ///
-    /// On one of the tree's own threads it is an error.
+    /// With the `signals` feature on Unix, `run` takes these signals, also during init and start.
+    /// If several trees are in `run` at once, each gets the signal.
+    ///
+    /// - SIGTERM and SIGHUP stop the tree in order. A repeat changes nothing.
+    /// - SIGINT stops the tree in order. Another SIGINT, more than 100 ms after the first, ends the
+    ///   process at once: by SIGINT, or as PID 1 with exit code 130.
+    /// - SIGUSR1 prints the [status](Self::status) to standard error. Nothing waits for the print.
+    ///
+    /// A signal that is ignored, as under `nohup`, stays ignored. A handler that the program
+    /// installed before its first `run` is called during and after the run. A signal that had its
+    /// default action has it again once no tree is in `run`: it ends the process, unless that is
+    /// PID 1.
+    ///
+    /// Install the program's own handlers before the first `run`, because creel's handler cannot be
+    /// removed. One added later through `signal-hook` does not prevent the default action outside
+    /// `run`. One set later with `sigaction` works, but takes its signal away from every `run`.
+    ///
+    /// Which signals are ignored or handled is read from Linux's `/proc`. Without it, `run` leaves
+    /// SIGHUP alone, and assumes that the other three had their default action.
     pub fn run(&self) -> Result<(), ServiceError> {
+        self.run_then(|outcome| outcome)
+    }
+
+    /// Keeps the signals until `finish` returns, so that a repeated SIGTERM cannot cut it short.
+    fn run_then<T>(&self, finish: impl FnOnce(Result<(), ServiceError>) -> T) -> T {
         #[cfg(all(unix, feature = "signals"))]
-        let _signals = signals::Watcher::new(self)?;
-        match self.init().and_then(|()| self.start()) {
+        let _watcher = match crate::signals::Watcher::new(self) {
+            Ok(watcher) => watcher,
+            Err(error) => return finish(Err(error)),
+        };
+        finish(match self.init().and_then(|()| self.start()) {
             Err(error @ (ServiceError::IllegalTransition { .. } | ServiceError::Wait(_)))
                 if self.state() != crate::ServiceState::Stopped =>
             {
@@ -36,81 +71,6 @@ impl ServiceHandle {
             }
             // Whether it came up, failed or was stopped on the way, the tree has the verdict.
             _ => self.wait(),
-        }
-    }
-}
-
-#[cfg(all(unix, feature = "signals"))]
-mod signals {
-    use std::io::{self, Write, stderr};
-    use std::sync::atomic::AtomicBool;
-    use std::sync::atomic::Ordering::SeqCst;
-    use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-    use std::thread::{Builder, JoinHandle};
-
-    use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1};
-    use signal_hook::flag;
-    use signal_hook::iterator::{Handle, Signals};
-
-    use crate::{ServiceError, ServiceHandle};
-
-    /// While it is set, SIGINT and SIGTERM end the process, as they would without creel. Each of
-    /// them sets it. The handlers stay for good, because removing one leaves its signal ignored.
-    static FATAL: LazyLock<Result<Arc<AtomicBool>, Arc<io::Error>>> = LazyLock::new(|| {
-        let fatal = Arc::new(AtomicBool::new(true));
-        for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, fatal.clone())?;
-            flag::register(signal, fatal.clone())?;
-        }
-        Ok(fatal)
-    });
-
-    /// Counts a watcher in or out. Only the first makes signals orderly and only the last makes
-    /// them fatal again, so that runs may overlap.
-    fn count_watcher(fatal: &AtomicBool, comes: bool) {
-        static WATCHERS: Mutex<usize> = Mutex::new(0);
-        let mut watchers = WATCHERS.lock().unwrap_or_else(PoisonError::into_inner);
-        let others = *watchers - usize::from(!comes);
-        *watchers = others + usize::from(comes);
-        if others == 0 {
-            fatal.store(!comes, SeqCst);
-        }
-    }
-
-    pub(super) struct Watcher {
-        signals: Handle,
-        thread: Option<JoinHandle<()>>,
-    }
-
-    impl Watcher {
-        pub(super) fn new(tree: &ServiceHandle) -> Result<Self, ServiceError> {
-            let name = format!("{}:signals", tree.name().escape_debug());
-            let spawn = || {
-                let fatal = FATAL.clone()?;
-                let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1])?;
-                let (handle, tree) = (signals.handle(), tree.clone());
-                let thread = Builder::new().name(name.clone()).spawn(move || {
-                    for signal in &mut signals {
-                        match signal {
-                            SIGUSR1 => {
-                                drop(stderr().write_all(tree.status().to_string().as_bytes()))
-                            }
-                            _ => tree.request_stop(),
-                        }
-                    }
-                })?;
-                count_watcher(&fatal, true);
-                Ok(Self { signals: handle, thread: Some(thread) })
-            };
-            spawn().map_err(|cause| ServiceError::Spawn { thread: name, cause })
-        }
-    }
-
-    impl Drop for Watcher {
-        fn drop(&mut self) {
-            FATAL.iter().for_each(|fatal| count_watcher(fatal, false));
-            self.signals.close();
-            self.thread.take().map(JoinHandle::join);
-        }
+        })
     }
 }

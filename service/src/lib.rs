@@ -5,6 +5,8 @@
 mod agenda;
 mod composite;
 mod context;
+#[cfg(all(unix, feature = "signals"))]
+mod disposition;
 mod engine;
 mod error;
 mod handle;
@@ -12,8 +14,13 @@ mod keeper;
 mod launch;
 mod listener;
 mod node;
+mod printer;
 mod runner;
 mod service;
+#[cfg(all(unix, feature = "signals"))]
+mod signal_claim;
+#[cfg(all(unix, feature = "signals"))]
+mod signals;
 mod status;
 mod stopping;
 mod supervisor;

@@ -1,4 +1,4 @@
-//! `tests/examples.rs` and the failover-controller example have more tests of signals.
+//! `tests/signals.rs` has more tests of signals.
 
 use std::process::ExitCode;
 

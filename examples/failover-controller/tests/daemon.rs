@@ -10,6 +10,7 @@ use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 use std::thread;
+use std::time::{Duration, Instant};
 
 use process::{Process, Signal};
 use rustix::process::{Pid, kill_process, kill_process_group};
@@ -93,6 +94,12 @@ fn a_second_sigint_ends_a_stop_that_hangs() {
     daemon.expect("the promoter is stopping");
     daemon.signal(Signal::USR1);
     daemon.expect("blocked by thread `promoter`");
+    // A SIGINT within 100 ms of the first counts as the same one.
+    let after_first = Instant::now();
+    while after_first.elapsed() <= Duration::from_millis(100) {
+        daemon.signal(Signal::INT);
+        thread::yield_now();
+    }
     daemon.signal(Signal::INT);
     assert_eq!(daemon.finish().signal(), Some(Signal::INT.as_raw()));
 }
