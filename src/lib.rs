@@ -144,15 +144,13 @@
 #[cfg(feature = "metrics")]
 pub mod metrics;
 
-pub use creel_core::{
-    Activity, EngineStatus, InvalidSetting, Panic, Reason, Refused, RetryPolicy, Stats, Timing,
-    WaitError,
-};
+pub use creel_core::{InvalidSetting, Panic, Reason, Refused, RetryPolicy, Rights, WaitError};
 pub use creel_dispatcher::{
     AlreadyOwned, AsyncDispatcher, DispatcherBuilder, DispatcherHandle, EventContext, EventHandler,
     EventSender, Late, Local, MultiListenerHandler, NoHandler, Registration, Request, RequestError,
     Router, Timer, To,
 };
+pub use creel_engine::{Activity, EngineStatus, Stats, Timing, Unfinished};
 pub use creel_scheduler::{
     Cancellation, Completion, GroupChange, GroupInfo, GroupLimits, InvalidJobId, Job, JobContext,
     JobControl, JobError, JobHandle, JobId, JobInfo, JobState, JobUpdate, Mode, Scheduler,
@@ -161,7 +159,7 @@ pub use creel_scheduler::{
 pub use creel_service::{
     Blocker, BudgetSpent, CompositeService, Deadlines, Failure, InvalidChild, Overrun, Phase,
     Service, ServiceContext, ServiceError, ServiceHandle, ServiceState, StateChange, Status,
-    StopToken, Subscription, Supervisor, Unfinished, launch,
+    StopToken, Subscription, Supervisor, launch,
 };
 pub use creel_state::{
     BuildError, Event, Kinds, Machine, Outcome, State, States, Table, TableBuilder,

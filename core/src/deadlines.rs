@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU64;
 
 use crate::Time;
 
@@ -16,7 +17,7 @@ pub struct DeadlineQueue<T> {
 
 /// Names one entry of a [`DeadlineQueue`]. It is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DeadlineKey(Time, u64);
+pub struct DeadlineKey(Time, NonZeroU64);
 
 impl DeadlineKey {
     /// When the entry is due.
@@ -42,7 +43,7 @@ impl<T> DeadlineQueue<T> {
     /// Takes a place in the order of ties now, for an entry that may be inserted later.
     pub fn reserve(&mut self, time: Time) -> DeadlineKey {
         self.inserted += 1;
-        DeadlineKey(time, self.inserted)
+        DeadlineKey(time, NonZeroU64::MIN.saturating_add(self.inserted))
     }
 
     /// Adds a value at a place from [`reserve`](Self::reserve).

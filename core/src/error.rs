@@ -1,9 +1,9 @@
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::{error, fmt, mem};
 
 use parking_lot::Mutex;
+
+use crate::stored::note_held_value;
 
 /// An engine did not accept a value. The error says why, and hands the value back.
 ///
@@ -19,7 +19,8 @@ struct Refusal<T> {
 }
 
 impl<T> Refused<T> {
-    pub(crate) fn new(engine: Arc<str>, what: &'static str, reason: Reason, value: T) -> Self {
+    #[doc(hidden)]
+    pub fn new(engine: Arc<str>, what: &'static str, reason: Reason, value: T) -> Self {
         Self(Box::new(Refusal { engine, what, reason, value: Mutex::new(value) }))
     }
 
@@ -63,6 +64,9 @@ impl<T> fmt::Display for Refused<T> {
 
 impl<T> fmt::Debug for Refused<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if mem::needs_drop::<T>() {
+            note_held_value();
+        }
         write!(f, "Refused({:?}: {self})", self.0.reason)
     }
 }
@@ -83,7 +87,7 @@ pub enum Reason {
     /// The queue is at capacity, and the engine has not started.
     #[error("not started")]
     NotStarted,
-    /// The engine has stopped, or is stopping and the caller is not one of its tree's threads.
+    /// The engine has stopped, or is stopping and the caller is not a thread of what stops with it.
     /// Dropping an engine, or the last handle that owns its tree, stops it too.
     #[error("stopped")]
     Stopped,
@@ -118,7 +122,7 @@ pub enum WaitError {
     /// The timeout passed.
     #[error("timed out")]
     TimedOut,
-    /// The caller waited for its own engine or tree, directly or through other engines.
+    /// What the caller waits for needs the caller, directly or through other waits.
     #[error("the wait would deadlock: what it waits for needs the calling thread")]
     Deadlock,
     /// The engine has not started.
@@ -156,61 +160,4 @@ impl InvalidSetting {
     pub fn unless(valid: bool, setting: &'static str, expected: &'static str) -> Result<(), Self> {
         if valid { Ok(()) } else { Err(Self { setting, expected }) }
     }
-}
-
-/// A panic in a callback, as an error.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("panicked: {message}")]
-#[non_exhaustive]
-pub struct Panic {
-    /// The panic's message.
-    pub message: String,
-}
-
-#[cold]
-fn panic_error(payload: Box<dyn Any + Send>) -> anyhow::Error {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    let message = text.or(payload.downcast_ref().copied()).unwrap_or("(not a string)").to_owned();
-    // The payload is a user's value too, and its destructor may panic.
-    mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
-    Panic { message }.into()
-}
-
-/// Runs user code, and turns a panic into a [`Panic`] error.
-#[inline]
-pub fn catch<T>(call: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| Err(panic_error(payload)))
-}
-
-/// As [`catch`], for code that returns no error, such as a destructor.
-#[inline]
-pub fn contain<T>(call: impl FnOnce() -> T) -> anyhow::Result<T> {
-    catch(|| Ok(call()))
-}
-
-/// Drops values one at a time, because a second panic while unwinding would abort the process.
-/// Yields the panics.
-pub fn drop_each<T>(values: impl IntoIterator<Item = T>) -> impl Iterator<Item = anyhow::Error> {
-    values.into_iter().filter_map(|value| contain(|| drop(value)).err())
-}
-
-/// Drops values one at a time, as [`drop_each`] does, for a destructor that owns many. The first
-/// panic goes on afterwards, and the others are logged.
-pub fn drop_apart<T>(values: impl IntoIterator<Item = T>) {
-    let mut panics = drop_each(values);
-    let first = if std::thread::panicking() { None } else { panics.next() };
-    panics.for_each(|panic| log::error!("a destructor {panic}"));
-    if let Some(Ok(Panic { message })) = first.map(anyhow::Error::downcast) {
-        resume_unwind(Box::new(message));
-    }
-}
-
-/// A value of any type, which can only be dropped.
-pub trait Erased {}
-
-impl<T> Erased for T {}
-
-/// Boxes a value, so that it can be dropped in one sequence with values of other types.
-pub fn erase<'a>(value: impl Sized + 'a) -> Box<dyn Erased + 'a> {
-    Box::new(value)
 }

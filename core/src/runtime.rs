@@ -4,13 +4,14 @@ use std::{fmt, ptr};
 
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, Instant};
-use crate::{Role, Signal, Simulator, Time, Tracer, WaitError};
+use crate::{LogQueue, ManualClock, Role, Signal, Simulator, Time, Tracer, WaitError};
 
 /// What the services of one tree share: its clock, and the means to wake its two threads.
 pub struct Runtime {
     born: Instant,
     born_on_wall: SystemTime,
     simulator: Option<Simulator>,
+    deadline_clock: OnceLock<ManualClock>,
     tracer: OnceLock<Arc<dyn Tracer>>,
     /// Whether the keeper samples the engines. It leaves off once they are all idle.
     sampling: AtomicBool,
@@ -18,6 +19,8 @@ pub struct Runtime {
     pub runner: Signal,
     /// Wakes the thread that keeps deadlines and takes samples.
     pub keeper: Signal,
+    /// What those two threads log.
+    pub log_queue: Arc<LogQueue>,
 }
 
 impl Runtime {
@@ -27,10 +30,12 @@ impl Runtime {
             born: Instant::now(),
             born_on_wall: SystemTime::now(),
             simulator,
+            deadline_clock: OnceLock::new(),
             tracer: OnceLock::new(),
             sampling: AtomicBool::new(false),
             runner: Signal::default(),
             keeper: Signal::default(),
+            log_queue: Arc::default(),
         })
     }
 
@@ -46,6 +51,32 @@ impl Runtime {
     /// A time of the tree, for the operating system to sleep until.
     pub fn instant(&self, time: Time) -> Option<Instant> {
         self.born.checked_add(time.elapsed()).filter(|_| time != Time::NEVER)
+    }
+
+    /// The time on the clock of the tree's deadlines, which is [`now`](Self::now) outside tests.
+    #[inline]
+    pub fn deadline_now(&self) -> Time {
+        self.deadline_clock.get().map_or_else(|| self.now(), ManualClock::now)
+    }
+
+    /// A deadline, for the operating system to sleep until.
+    pub fn deadline_instant(&self, deadline: Time) -> Option<Instant> {
+        match self.deadline_clock.get() {
+            None => self.instant(deadline),
+            Some(clock) => (!clock.set_alarm(deadline)).then(Instant::now),
+        }
+    }
+
+    /// Puts the deadlines of a tree on real threads on a manual clock, for creel's own tests.
+    pub fn manual_deadlines(&self) -> &ManualClock {
+        self.deadline_clock.get_or_init(ManualClock::default)
+    }
+
+    /// Moves the clock of [`manual_deadlines`](Self::manual_deadlines) forward.
+    pub fn advance_deadlines(&self, to: Time) {
+        self.manual_deadlines().advance(to);
+        self.runner.notify();
+        self.keeper.notify();
     }
 
     /// A time of the tree, for people to read.
@@ -70,7 +101,7 @@ impl Runtime {
 
     /// Whether the calling thread is one of this tree's threads.
     pub fn is_current(&self) -> bool {
-        Role::with(|runtime, _| ptr::eq(&**runtime, self)) == Some(true)
+        Role::with(|role| ptr::eq(&*role.runtime, self)) == Some(true)
     }
 
     /// Tells the keeper that an engine has work, so that it takes samples.

@@ -1,7 +1,5 @@
-use std::sync::Arc;
-
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Condvar, Instant, Mutex, spin_until};
+use crate::sync::{AtomicU64, AtomicUsize, Condvar, Instant, Mutex, spin_until};
 
 /// Wakes threads that wait for a change to state kept elsewhere.
 ///
@@ -12,9 +10,8 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Condvar, Instant, Mutex, s
 pub struct Signal {
     watchers: AtomicUsize,
     epoch: AtomicU64,
-    /// Guards the gap between a sleeper's last look at `epoch` and its sleep, and holds the flags
-    /// that the next notification clears.
-    lock: Mutex<Vec<Arc<AtomicBool>>>,
+    /// Guards the gap between a sleeper's last look at `epoch` and its sleep.
+    lock: Mutex<()>,
     changed: Condvar,
 }
 
@@ -24,22 +21,8 @@ impl Signal {
     pub fn notify(&self) {
         if self.watchers.load(SeqCst) > 0 {
             self.epoch.fetch_add(1, SeqCst);
-            self.lock.lock().drain(..).for_each(|flag| flag.store(false, SeqCst));
+            drop(self.lock.lock());
             self.changed.notify_all();
-        }
-    }
-
-    /// A number that changes with each notification, while somebody watches.
-    pub(crate) fn epoch(&self) -> u64 {
-        self.epoch.load(SeqCst)
-    }
-
-    /// Keeps `flag` set for as long as there is no notification after `epoch`.
-    pub(crate) fn flag_silence(&self, epoch: u64, flag: &Arc<AtomicBool>) {
-        let mut flags = self.lock.lock();
-        if self.epoch() == epoch && !flag.swap(true, SeqCst) {
-            flags.retain(|other| Arc::strong_count(other) > 1);
-            flags.push(flag.clone());
         }
     }
 

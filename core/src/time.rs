@@ -1,9 +1,9 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
-/// A point on a monotonic clock. Arithmetic saturates, so every `Duration` is safe.
+/// A point on a monotonic clock, in nanoseconds. Arithmetic saturates, so every `Duration` is safe.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Time(pub(crate) u64);
+pub struct Time(pub u64);
 
 impl Time {
     /// Where the clock begins.

@@ -3,7 +3,7 @@ use std::cell::Cell;
 use std::num::NonZeroU64;
 
 use crate::sync::thread_local;
-use crate::{Gate, Runtime, Time};
+use crate::{Runtime, Time};
 
 thread_local! {
     static CURRENT: Cell<Cause> = const { Cell::new(Cause(None)) };
@@ -20,12 +20,18 @@ impl Cause {
         CURRENT.with(Cell::get)
     }
 
-    /// Makes this the cause of what `call` submits. `call` must not panic.
+    /// Makes this the cause of what `call` submits.
     pub fn during<T>(self, call: impl FnOnce() -> T) -> T {
-        let outer = CURRENT.with(|current| current.replace(self));
-        let result = call();
-        CURRENT.with(|current| current.set(outer));
-        result
+        struct Restore(Cause);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.with(|current| current.set(self.0));
+            }
+        }
+
+        let _outer = Restore(CURRENT.with(|current| current.replace(self)));
+        call()
     }
 }
 
@@ -61,17 +67,16 @@ pub struct SpanGuard<'a> {
     id: NonZeroU64,
 }
 
-impl Gate {
+impl Runtime {
     /// Begins a span if the tree has a tracer. What the thread submits until the guard is dropped
     /// has this span as its cause.
     #[inline]
-    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> Option<SpanGuard<'_>> {
-        let runtime = &**self.runtime()?;
-        let tracer = &**runtime.tracer()?;
+    pub fn trace<T: Any>(&self, engine: &str, value: &T, cause: Cause) -> Option<SpanGuard<'_>> {
+        let tracer = &**self.tracer()?;
         let kind = std::any::type_name::<T>();
-        let id = tracer.begin(Span { engine: self.path(), kind, value, cause, now: runtime.now() });
+        let id = tracer.begin(Span { engine, kind, value, cause, now: self.now() });
         CURRENT.with(|current| current.set(Cause(Some(id))));
-        Some(SpanGuard { runtime, tracer, id })
+        Some(SpanGuard { runtime: self, tracer, id })
     }
 }
 

@@ -1,74 +1,144 @@
-//! Which engine waits for which, in the whole process, so that a cycle can be broken.
+//! Which thread waits for which, in the whole process, so that a cycle can be broken.
 
 use std::sync::Arc;
 
-use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, Mutex, global};
-use crate::{Gate, Role, Signal};
+use crate::sync::{Mutex, global};
+use crate::{Duty, Role, Runtime, Signal, WorkerId};
 
-/// One blocked worker. There are at most as many as there are threads.
+/// A thread that others can wait for, together with the threads that have its `Rights`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    /// The thread that runs the hooks of the tree whose `Runtime` has this address.
+    Runner(usize),
+    /// One of an engine's threads.
+    Worker(WorkerId),
+}
+
+impl Party {
+    /// The thread that runs a tree's hooks.
+    pub fn runner_of(runtime: &Arc<Runtime>) -> Party {
+        Party::Runner(Arc::as_ptr(runtime).addr())
+    }
+
+    /// The calling thread, if any wait can depend on it.
+    pub fn current() -> Option<Party> {
+        Role::with(|role| match role.duty {
+            Duty::Hooks | Duty::Drain => Some(Party::runner_of(&role.runtime)),
+            Duty::Worker(worker) => Some(Party::Worker(worker)),
+            Duty::Watchdog | Duty::Spawned => None,
+        })?
+    }
+}
+
+/// Whose progress a wait needs, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Needs {
+    /// The wait is over, or a thread that is free or unknown to creel can end it.
+    Nobody,
+    /// The wait lasts while one of these is blocked.
+    All(Vec<Party>),
+    /// The wait lasts while all of these are blocked.
+    Any(Vec<Party>),
+}
+
+impl Needs {
+    fn parties(&self) -> &[Party] {
+        match self {
+            Needs::Nobody => &[],
+            Needs::All(parties) | Needs::Any(parties) => parties,
+        }
+    }
+
+    fn lasts(&self, is_blocked: impl FnMut(&Party) -> bool) -> bool {
+        match self {
+            Needs::Nobody => false,
+            Needs::All(parties) => parties.iter().any(is_blocked),
+            Needs::Any(parties) => parties.iter().all(is_blocked),
+        }
+    }
+}
+
+/// What a thread waits for.
+pub struct Awaited {
+    /// Words that follow "waiting for".
+    pub what: String,
+    /// Any blocked thread may call this, under no lock.
+    pub needs: Box<dyn Fn() -> Needs + Send + Sync>,
+}
+
+impl std::fmt::Debug for Awaited {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.what)
+    }
+}
+
+#[derive(Debug)]
 struct Edge {
-    from: Arc<Gate>,
-    to: Arc<Gate>,
-    /// It waits for room, so it can be let in over capacity. A wait for a result cannot.
-    for_room: bool,
-    /// It waits for a result, and has not been notified since it last looked. Without this, a worker
-    /// that has its answer and is not awake yet would seem to be part of a deadlock.
-    stuck: Arc<AtomicBool>,
+    from: Party,
+    to: Awaited,
+    /// Set for a wait for room, which breaks a cycle by exceeding the capacity when it is woken.
+    room: Option<Arc<Signal>>,
 }
 
 global! {
-    /// Nothing is called under it.
+    /// One edge for each blocked thread. Nothing is called under this lock.
     static EDGES: Mutex<Vec<Arc<Edge>>> = Mutex::new(Vec::new());
 }
 
-/// The record that the calling worker is blocked, until it is dropped.
-pub(crate) struct Blocked(Arc<Edge>);
+/// The record that the calling thread is blocked, until this is dropped.
+#[derive(Debug)]
+pub struct Blocked(Arc<Edge>);
 
 impl Blocked {
-    /// `None` on a thread that is no worker: no engine can be waiting for that.
-    pub(crate) fn on(to: &Arc<Gate>, for_room: bool) -> Option<Blocked> {
-        let from = Role::with(|_, role| match role {
-            Role::Worker(gate) => Some(gate.clone()),
-            _ => None,
-        })??;
-        let edge = Arc::new(Edge { from, to: to.clone(), for_room, stuck: Arc::default() });
+    /// Records a wait for a result or, with the signal that `party` sleeps on, for `room`.
+    pub fn new(party: Party, awaited: Awaited, room: Option<Arc<Signal>>) -> Blocked {
+        let edge = Arc::new(Edge { from: party, to: awaited, room });
         EDGES.lock().push(edge.clone());
-        Some(Blocked(edge))
+        Blocked(edge)
     }
 
-    /// Whether the engine waited for is itself waiting for the caller's.
-    pub(crate) fn closes_cycle(&self) -> bool {
-        self.leads_back(|_| true)
+    /// What `party` is blocked on, if anything.
+    pub fn what(party: Party) -> Option<String> {
+        EDGES.lock().iter().find(|edge| edge.from == party).map(|edge| edge.to.what.clone())
     }
 
-    /// If this wait closes a cycle, wakes those who could break it by going over capacity.
-    pub(crate) fn wake_submitters(&self) {
-        if self.closes_cycle() {
-            let edges = EDGES.lock().clone();
-            edges.iter().filter(|edge| edge.for_room).for_each(|edge| edge.to.changed.notify());
+    /// Wakes the waits for room that this wait depends on, since it may have closed their cycle.
+    pub fn wake_waits_for_room(&self) {
+        self.reach().iter().flat_map(|(edge, _)| &edge.room).for_each(|room| room.notify());
+    }
+
+    /// For a wait for a result: whether it is part of a cycle that no wait for room will break.
+    /// For a wait for room: whether it is part of any cycle, or no worker is making room.
+    pub fn is_stuck(&self) -> bool {
+        let mut stuck = self.reach();
+        let is_for_room = self.0.room.is_some();
+        if is_for_room && stuck[0].1 == Needs::Any(Vec::new()) {
+            return true;
         }
-    }
-
-    /// Whether there is a cycle of waits for results. The caller has looked for its own in vain,
-    /// after `signal` was at `epoch`.
-    pub(crate) fn is_deadlock(&self, signal: &Signal, epoch: u64) -> bool {
-        signal.flag_silence(epoch, &self.0.stuck);
-        self.0.stuck.load(SeqCst) && self.leads_back(|edge| edge.stuck.load(SeqCst))
-    }
-
-    fn leads_back(&self, follow: impl Fn(&Edge) -> bool) -> bool {
-        let edges = EDGES.lock();
-        let mut unseen: Vec<_> = edges.iter().filter(|edge| follow(edge)).collect();
-        let mut reached = vec![&self.0.to];
-        while let Some(gate) = reached.pop() {
-            if Arc::ptr_eq(gate, &self.0.from) {
-                return true;
-            }
-            let onward = unseen.extract_if(.., |edge| Arc::ptr_eq(&edge.from, gate));
-            reached.extend(onward.map(|edge| &edge.to));
+        // A thread whose edge is still there was blocked all the while that the needs were read.
+        let edges = EDGES.lock().clone();
+        stuck.retain(|(edge, _)| edges.iter().any(|other| Arc::ptr_eq(edge, other)));
+        stuck.retain(|(edge, _)| is_for_room || edge.room.is_none());
+        while let Some(free) = stuck.iter().position(|(_, needs)| {
+            !needs.lasts(|party| stuck.iter().any(|(edge, _)| edge.from == *party))
+        }) {
+            stuck.swap_remove(free);
         }
-        false
+        stuck.iter().any(|(edge, _)| Arc::ptr_eq(edge, &self.0))
+            && stuck.iter().any(|(_, needs)| needs.parties().contains(&self.0.from))
+    }
+
+    /// This wait, and then those that it depends on, each with its needs.
+    fn reach(&self) -> Vec<(Arc<Edge>, Needs)> {
+        let mut others = EDGES.lock().clone();
+        others.retain(|edge| !Arc::ptr_eq(edge, &self.0));
+        let (mut reached, mut next) = (Vec::new(), vec![self.0.clone()]);
+        while let Some(edge) = next.pop() {
+            let needs = (edge.to.needs)();
+            next.extend(others.extract_if(.., |other| needs.parties().contains(&other.from)));
+            reached.push((edge, needs));
+        }
+        reached
     }
 }
 

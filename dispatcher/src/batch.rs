@@ -1,56 +1,21 @@
-//! A queue of events of any types, without a box for each: one vector for each type, and a log of
-//! the order between types.
+//! Events of any types as they are posted, without a box for each: one vector for each type, and a
+//! log of the order between types.
 
 use std::any::Any;
+use std::collections::VecDeque;
 use std::mem;
-use std::sync::Arc;
 
-use creel_core::{Cause, DeadlineKey, Time, claim_stretch, push_claiming, starts_stretch};
-
+use creel_core::{claim_stretch, push_claiming, starts_stretch};
 use smallvec::SmallVec;
 
-use crate::consumer::Routes;
-use crate::counters::RouteCounters;
-use crate::route::{Route, TypedRoute};
-
-/// A buffer larger than this is given back once the dispatcher is calm again.
-pub(crate) const KEEP_BYTES: usize = 32 << 10;
-
-/// The route of [`Control`]s.
-pub(crate) const CONTROL: u32 = 0;
-
-/// Something other than an event that takes its turn in the queue.
-pub(crate) enum Control {
-    /// Adds or removes a handler.
-    Edit(Box<dyn FnOnce(&mut Routes) + Send>),
-    /// Delivers a timer's event, unless it has been cancelled by then.
-    Timer(DeadlineKey),
-}
-
-/// Consecutive events of one type.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Run {
-    pub(crate) route: u32,
-    pub(crate) count: u32,
-}
-
-/// More about one event, for the few that are timed, traced or followed by a flush.
-pub(crate) struct Note {
-    /// Its place: in its batch at first, and among all events once the consumer has it.
-    pub(crate) position: u64,
-    /// When it was posted, if it is a sample.
-    pub(crate) posted: Option<Time>,
-    pub(crate) cause: Cause,
-    /// The position of the event whose handler posted it through a handle.
-    pub(crate) parent: Option<u64>,
-}
+use crate::queue::{KEEP_BYTES, Queue, Run};
 
 /// The events of one type: a `Vec<E>`.
-pub(crate) trait Lane: Any + Send {
+trait Lane: Any + Send {
     fn len(&self) -> usize;
-    fn move_to(&mut self, batch: &mut Batch, route: u32);
-    fn trim(&mut self);
-    fn new_route(&self, counters: Arc<RouteCounters>) -> Box<dyn Route>;
+    /// True if the events are many.
+    fn move_to(&mut self, queue: &mut Queue, route: u32) -> bool;
+    fn shrink(&mut self);
 }
 
 impl<E: Send + 'static> Lane for Vec<E> {
@@ -58,28 +23,30 @@ impl<E: Send + 'static> Lane for Vec<E> {
         Vec::len(self)
     }
 
-    fn move_to(&mut self, batch: &mut Batch, route: u32) {
-        batch.lane_to_fill(route).append(self);
+    fn move_to(&mut self, queue: &mut Queue, route: u32) -> bool {
+        append(queue.lane(route), self)
     }
 
-    fn trim(&mut self) {
-        trim(self);
-    }
-
-    fn new_route(&self, counters: Arc<RouteCounters>) -> Box<dyn Route> {
-        Box::new(TypedRoute::<E>::new(counters))
+    fn shrink(&mut self) {
+        shrink(self);
     }
 }
 
-pub(crate) fn trim<T>(buffer: &mut Vec<T>) {
+/// Moves `from` behind `to`. Into an empty `to`, that copies nothing. True if `to` is now large.
+#[inline(always)]
+fn append<T>(to: &mut VecDeque<T>, from: &mut Vec<T>) -> bool {
+    if to.is_empty() {
+        *from = mem::replace(to, mem::take(from).into()).into();
+    } else {
+        to.extend(from.drain(..));
+    }
+    to.len() * size_of::<T>() > KEEP_BYTES / 2
+}
+
+pub(crate) fn shrink<T>(buffer: &mut Vec<T>) {
     if buffer.capacity() * size_of::<T>() > KEEP_BYTES {
         buffer.shrink_to_fit();
     }
-}
-
-#[inline(always)]
-pub(crate) fn typed<E: 'static>(lane: &mut dyn Lane) -> &mut Vec<E> {
-    (lane as &mut dyn Any).downcast_mut().expect("a route has one type")
 }
 
 #[derive(Default)]
@@ -89,7 +56,7 @@ pub(crate) struct Batch {
     /// The last run, kept out of `runs` so that a stream of one type writes no log.
     open: Run,
     /// Indexed by route.
-    pub(crate) lanes: Vec<Option<Box<dyn Lane>>>,
+    lanes: Vec<Option<Box<dyn Lane>>>,
     runs: Vec<Run>,
     /// The routes whose lanes are not empty, so that unused types cost nothing.
     pub(crate) touched: SmallVec<[u32; 4]>,
@@ -145,7 +112,8 @@ impl Batch {
         if self.lanes.get(route as usize).is_none_or(Option::is_none) {
             self.add_lane(route, || Box::new(Vec::<E>::new()));
         }
-        let lane = typed(self.lanes[route as usize].as_deref_mut().expect("it was just added"));
+        let lane: &mut dyn Any = self.lanes[route as usize].as_deref_mut().expect("just added");
+        let lane: &mut Vec<E> = lane.downcast_mut().expect("a route has one type");
         if Vec::is_empty(lane) {
             self.touched.push(route);
         }
@@ -181,32 +149,24 @@ impl Batch {
         self.lanes.get(route as usize).and_then(Option::as_ref).map_or(0, |lane| lane.len())
     }
 
-    /// Moves all of `later` behind what is here. Into an empty batch, that copies nothing.
-    pub(crate) fn append(&mut self, later: &mut Batch) {
-        if self.len == 0 {
-            return mem::swap(self, later);
-        }
-        for route in later.touched.drain(..) {
-            later.lanes[route as usize].iter_mut().for_each(|lane| lane.move_to(self, route));
-        }
-        later.close_run();
-        later.runs.drain(..).for_each(|run| self.log(run.route, run.count));
-        (later.len, later.open.count) = (0, 0);
-    }
-
-    /// Moves the log into `log`. The caller empties the `touched` lanes.
+    /// Moves all events behind those of `queue`. True if that has made a buffer large.
     #[inline]
-    pub(crate) fn take_log(&mut self, log: &mut Vec<Run>) {
-        log.clear();
-        if !self.runs.is_empty() {
-            mem::swap(&mut self.runs, log);
+    pub(crate) fn move_to(&mut self, queue: &mut Queue) -> bool {
+        let mut is_large = !self.runs.is_empty() && append(&mut queue.log, &mut self.runs);
+        if self.open.count > 0 {
+            queue.log.push_back(self.open);
         }
-        log.extend(Some(self.open).filter(|run| run.count > 0));
-        (self.len, self.open.count) = (0, 0);
+        while let Some(route) = self.touched.pop() {
+            let lane = self.lanes[route as usize].as_deref_mut().expect("a touched lane is there");
+            is_large |= lane.move_to(queue, route);
+        }
+        queue.len += mem::take(&mut self.len);
+        self.open.count = 0;
+        is_large
     }
 
-    pub(crate) fn trim(&mut self) {
-        self.lanes.iter_mut().flatten().for_each(|lane| lane.trim());
-        trim(&mut self.runs);
+    pub(crate) fn shrink(&mut self) {
+        self.lanes.iter_mut().flatten().for_each(|lane| lane.shrink());
+        shrink(&mut self.runs);
     }
 }

@@ -1,194 +1,208 @@
 //! The logic of the dispatcher's thread, without the thread: a simulation steps the same code.
 
-use std::any::Any;
 use std::mem;
-use std::sync::Arc;
+use std::time::Duration;
 
-use creel_core::sync::Ordering::Acquire;
-use creel_core::{Cause, Time, contain};
+use creel_core::sync::Ordering::{Acquire, SeqCst};
+use creel_core::{Cause, DeadlineKey, Time, contain};
+use creel_engine::{NO_CALL, OTHER_CALL, Stage};
 
-use crate::EventContext;
-use crate::batch::{CONTROL, Control, KEEP_BYTES, Note, Run, trim};
-use crate::counters::RouteCounters;
-use crate::inbox::Shared;
-use crate::route::{Route, TypedRoute};
-
-/// Indexed by route.
-#[derive(Default)]
-pub(crate) struct Routes {
-    pub(crate) all: Vec<Option<Box<dyn Route>>>,
-    /// Panics in the destructors of removed handlers.
-    pub(crate) panics: Vec<anyhow::Error>,
-}
-
-impl Routes {
-    #[inline]
-    fn slot(&mut self, route: u32) -> &mut Option<Box<dyn Route>> {
-        if self.all.len() <= route as usize {
-            self.all.resize_with(route as usize + 1, || None);
-        }
-        &mut self.all[route as usize]
-    }
-
-    pub(crate) fn typed<E: Send + 'static>(
-        &mut self,
-        route: u32,
-        counters: &Arc<RouteCounters>,
-    ) -> &mut TypedRoute<E> {
-        let new = || -> Box<dyn Route> { Box::new(TypedRoute::<E>::new(counters.clone())) };
-        let route: &mut dyn Any = &mut **self.slot(route).get_or_insert_with(new);
-        route.downcast_mut().expect("a route has one type")
-    }
-
-    #[inline(always)]
-    pub(crate) fn loaded(&mut self, route: u32) -> &mut dyn Route {
-        self.all[route as usize].as_deref_mut().expect("loading a batch makes its routes")
-    }
-}
+use crate::context::EventContext;
+use crate::control::{CONTROL, Control};
+use crate::queue::{Queue, Run};
+use crate::route::Routes;
+use crate::shared::Shared;
+use crate::timers::Alarm;
 
 pub(crate) struct Consumer {
     pub(crate) cx: EventContext,
-    pub(crate) routes: Routes,
-    /// The order of the current batch, whose events are in the routes. It is handled up to `at`.
-    pub(crate) log: Vec<Run>,
-    pub(crate) at: usize,
-    /// A batch has made a buffer large.
-    pub(crate) swollen: bool,
+    routes: Routes,
+    /// The next few events.
+    hand: Queue,
+    /// The inbox and the timers are looked at again once all before this position is handled.
+    round_end: u64,
+    /// How many events the last such look has brought.
+    pub(crate) pulled: usize,
 }
 
 impl Consumer {
     pub(crate) fn new(cx: EventContext) -> Box<Self> {
-        Box::new(Self { cx, routes: Routes::default(), log: Vec::new(), at: 0, swollen: false })
+        let (routes, hand) = Default::default();
+        Box::new(Self { cx, routes, hand, round_end: 0, pulled: 0 })
     }
 
-    pub(crate) fn has_batch(&self) -> bool {
-        self.at < self.log.len()
-    }
-
-    /// Between batches: gathers due timers, the inbox and the follow-ups into the next batch.
-    /// Returns how many came from the inbox.
+    /// Takes the next events in hand, unless some are there. False if there are none.
     #[inline(always)]
-    pub(crate) fn gather(&mut self) -> usize {
-        let cx = &mut self.cx;
-        let shared = &cx.handle.shared;
-        let now = (cx.next_timer != Time::NEVER).then(|| shared.gate.now());
-        let now = now.filter(|&now| cx.next_timer <= now);
-        let mut pulled = 0;
-        if now.is_some() || shared.dirty.load(Acquire) {
-            pulled = cx.pull(|inbox| now.into_iter().for_each(|now| inbox.ring_timers(now, 1024)));
-            cx.handle.shared.gate.made_room();
+    pub(crate) fn gather(&mut self, shared: &Shared) -> bool {
+        let cursor = &mut self.cx.cursor;
+        if self.hand.len > 0 {
+            return true;
         }
-        self.load();
-        self.settle_flushes();
-        pulled
+        if cursor.done >= self.round_end {
+            let now = (cursor.next_timer != Time::NEVER).then(|| shared.parts.life.now());
+            let now = now.filter(|&now| cursor.next_timer <= now);
+            self.pulled = 0;
+            if now.is_some() || shared.has_news.load(Acquire) {
+                self.pulled = cursor.pull(|inbox| {
+                    now.into_iter().for_each(|now| inbox.queue_due_timers(now, 1024));
+                });
+                shared.parts.life.notify_room();
+            }
+            cursor.settle_flushes();
+            self.round_end = cursor.tail;
+        }
+        cursor.fill(&mut self.hand);
+        self.hand.len > 0
     }
 
-    /// Makes the follow-ups, and what has been pulled, the current batch.
-    #[inline(always)]
-    pub(crate) fn load(&mut self) {
-        let next = &mut self.cx.next;
-        next.take_log(&mut self.log);
-        self.at = 0;
-        let notes = self.cx.notes.len() * size_of::<Note>();
-        self.swollen |= size_of_val(&self.log[..]).max(notes) > KEEP_BYTES / 2;
-        while let Some(route) = next.touched.pop() {
-            let Some(lane) = next.lanes[route as usize].as_deref_mut() else { continue };
-            let new = || lane.new_route(self.cx.counters[route as usize].clone());
-            self.swollen |= self.routes.slot(route).get_or_insert_with(new).load(lane);
-        }
-    }
-
-    /// Handles up to `budget` events of the current batch. It ends early if the gate is halted.
+    /// Handles up to `budget` of the events in hand. This ends early if the dispatcher halts.
     #[inline(always)]
     pub(crate) fn run(&mut self, budget: u64, shared: &Shared) {
-        let end = self.cx.done.saturating_add(budget);
-        // Up to here, no event has a note and no flush can end.
+        let life = &*shared.parts.life;
+        let end = self.cx.cursor.done.saturating_add(budget);
         let mut plain_until = self.plain_until().min(end);
-        while let Some(&Run { route, count }) = self.log.get(self.at) {
-            let gate = &*shared.gate;
-            if gate.needs_attention() {
-                gate.made_room();
-                if gate.is_halted() {
-                    break;
+        while let Some(&Run { route, count }) = self.hand.log.front() {
+            let count = plain_until.saturating_sub(self.cx.cursor.done).min(count.into()) as u32;
+            let handled = match count > 0 && route != CONTROL {
+                true => {
+                    let run = Run { route, count };
+                    self.routes.get(route).run(run, &mut self.hand, shared, &mut self.cx)
                 }
-            }
-            let plain = plain_until.saturating_sub(self.cx.done).min(count.into()) as u32;
-            let handled = if plain > 0 && route != CONTROL {
-                self.routes.loaded(route).run(plain, shared, &mut self.cx)
+                false => 0,
+            };
+            if handled > 0 {
+                self.hand.advance(handled);
+                self.cx.cursor.stopwatch.skipped(handled);
+                if !life.needs_attention() {
+                    continue;
+                }
+                life.notify_room();
+                self.after_call(route, None);
             } else {
-                self.settle_flushes();
-                if self.cx.done == end {
+                self.cx.cursor.settle_flushes();
+                if self.cx.cursor.done == end {
                     break;
                 }
                 self.run_one(route);
-                plain_until = self.plain_until().min(end);
-                1
-            };
-            self.log[self.at].count -= handled;
-            self.at += usize::from(handled == count);
+                if life.needs_attention() {
+                    life.notify_room();
+                }
+            }
+            if life.is_halted() {
+                break;
+            }
+            plain_until = self.plain_until().min(end);
         }
-        self.cx.set_running(0);
-        self.settle_flushes();
+        self.cx.cursor.stopwatch.set_call(NO_CALL);
+        self.cx.cursor.settle_flushes();
     }
 
+    /// Up to this position no event is timed or traced, and no flush can end.
     #[inline]
     fn plain_until(&self) -> u64 {
-        let cx = &self.cx;
-        let note = if cx.traced { Some(0) } else { cx.notes.front().map(|note| note.position) };
-        cx.flushes.next_end().min(note.unwrap_or(u64::MAX))
+        let cursor = &self.cx.cursor;
+        let note = if cursor.traced { Some(0) } else { cursor.notes.front().map(|n| n.position) };
+        let timed = cursor.done + u64::from(cursor.stopwatch.may_skip());
+        cursor.flushes.next_end().min(note.unwrap_or(u64::MAX)).min(timed)
     }
 
     #[inline(never)]
     fn run_one(&mut self, route: u32) {
-        let done = self.cx.done;
         if route == CONTROL {
-            if let Some(control) = self.next_control() {
-                self.apply(control);
-            }
-            return self.cx.advance();
+            let control = self.hand.lane(CONTROL).pop_front();
+            control.into_iter().for_each(|control| self.apply(control));
+        } else {
+            let cursor = &mut self.cx.cursor;
+            let note = cursor.notes.pop_front_if(|note| note.position == cursor.done);
+            let (posted, cause) = note.map_or((None, Cause::default()), |n| (n.posted, n.cause));
+            self.deliver(route, posted, cause);
         }
-        let note = self.cx.notes.pop_front_if(|note| note.position == done);
-        let (posted, cause) = note.map_or((None, Cause::default()), |n| (n.posted, n.cause));
-        self.routes.loaded(route).run_noted(posted, cause, &mut self.cx);
+        self.hand.advance(1);
+        self.cx.cursor.advance();
     }
 
-    pub(crate) fn next_control(&mut self) -> Option<Control> {
-        self.routes.typed(CONTROL, &self.cx.counters[CONTROL as usize]).queue.events.pop_front()
+    /// Delivers the first event of a lane. Its wait is timed if it is known when it was `posted`.
+    fn deliver(&mut self, route: u32, posted: Option<Time>, cause: Cause) {
+        let stopwatch = &mut self.cx.cursor.stopwatch;
+        let began = (posted.is_some() || stopwatch.may_skip() == 0).then(|| stopwatch.begin());
+        stopwatch.skipped(began.is_none().into());
+        self.routes.get(route).run_one(route, cause, &mut self.hand, &mut self.cx);
+        if let Some((posted, began)) = posted.zip(began) {
+            self.cx.cursor.counters[route as usize].times.lock().waiting.record(began - posted);
+        }
+        self.after_call(route, began);
+    }
+
+    /// Records the time of the call that has just ended, if that is known, and a handler's failure.
+    fn after_call(&mut self, route: u32, began: Option<Time>) {
+        let cursor = &mut self.cx.cursor;
+        let took = began.map(|began| cursor.stopwatch.end(began));
+        if let Some(took) = took.or_else(|| cursor.stopwatch.end_if_seen()) {
+            cursor.counters[route as usize].times.lock().handling.record(took);
+        }
+        if mem::take(&mut self.cx.handler_failed) {
+            self.routes.get(route).mark_failed();
+        }
     }
 
     pub(crate) fn apply(&mut self, control: Control) {
-        self.cx.set_running(u64::MAX);
+        self.cx.cursor.stopwatch.set_call(OTHER_CALL);
         let applied = contain(|| match control {
             Control::Edit(edit) => edit(&mut self.routes),
-            Control::Timer(key) => self.deliver_timer(key),
+            Control::Timer(key) => self.fire(key),
+            Control::Mark(handled) => handled.store(true, SeqCst),
         });
-        for panic in mem::take(&mut self.routes.panics).into_iter().chain(applied.err()) {
+        if let Err(panic) = applied {
             self.cx.service().fail(panic.context("a destructor or a timer's function"));
         }
-        self.cx.set_running(0);
+        self.cx.cursor.stopwatch.end_if_seen();
+        self.cx.cursor.stopwatch.set_call(NO_CALL);
     }
 
-    #[inline(always)]
-    fn settle_flushes(&mut self) {
-        let cx = &mut self.cx;
-        if cx.flushes.may_be_over(cx.done, cx.tail) {
-            // Follow-ups that a handler posted through a handle may be in the inbox.
-            cx.pull_if_dirty();
-            if cx.flushes.settle(cx.done, cx.tail) {
-                cx.handle.shared.gate.changed.notify();
-            }
+    fn fire(&mut self, key: DeadlineKey) {
+        let Some(mut alarm) = self.cx.cursor.shared.inbox.lock().timers.due.remove(&key) else {
+            return;
+        };
+        alarm.source.push_event(&mut self.hand, alarm.route);
+        self.cx.cursor.counters[alarm.route as usize].direct.raise();
+        self.deliver(alarm.route, Some(key.time()), alarm.cause);
+        if let Some(period) = alarm.source.period() {
+            self.set_next_beat(key, period, alarm);
         }
     }
 
-    /// Gives back the memory of a burst.
-    pub(crate) fn trim(&mut self) {
-        let mut inbox = self.cx.handle.shared.inbox.lock();
-        inbox.batch.trim();
-        trim(&mut inbox.notes);
-        drop(inbox);
-        self.cx.next.trim();
-        self.cx.notes.shrink_to(KEEP_BYTES / 64);
-        self.routes.all.iter_mut().flatten().for_each(|route| route.trim());
-        trim(&mut self.log);
+    /// Beats that were missed are skipped, and the next keeps to the first one's rhythm.
+    fn set_next_beat(&mut self, last: DeadlineKey, period: Duration, alarm: Box<Alarm>) {
+        let cursor = &mut self.cx.cursor;
+        let (life, now) = (&cursor.shared.parts.life, cursor.shared.parts.life.now());
+        let into_period = (now - last.time()).as_nanos() % period.as_nanos();
+        let next = now + (period - Duration::from_nanos_u128(into_period));
+        let mut inbox = cursor.shared.inbox.lock();
+        match inbox.timers.end_beat(last) {
+            Some(id) if life.stage() == Stage::Open => {
+                let key = inbox.timers.waiting.reserve(next);
+                inbox.timers.insert(id, key, alarm);
+                cursor.next_timer = inbox.timers.waiting.next_time();
+            }
+            Some(_) => inbox.count_cancelled(&alarm),
+            None => {}
+        }
+    }
+
+    /// A halted consumer puts all its events within reach of the hand-over.
+    pub(crate) fn give_back(&mut self) {
+        self.cx.cursor.give_back(&mut self.hand);
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.cx.cursor.shrink();
+        self.hand.shrink();
+    }
+
+    /// Drops the handlers and the locals.
+    pub(crate) fn release(mut self: Box<Self>, shared: &Shared) {
+        let identity = &shared.parts.identity;
+        self.routes.drop_handlers(identity);
+        self.cx.cursor.locals.drain(..).for_each(|local| identity.dispose(local));
     }
 }

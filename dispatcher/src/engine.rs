@@ -1,15 +1,18 @@
-//! The dispatcher as the tree sees it.
+//! The dispatcher as its life cycle sees it.
 
 use std::mem;
 use std::sync::Arc;
 
-use creel_core::sync::Ordering::Acquire;
-use creel_core::{EngineStatus, Gate, Stage, Time, contain, drop_apart};
-use creel_service::{Engine, ServiceContext};
+use creel_core::Time;
+use creel_core::sync::Mutex;
+use creel_engine::{Engine, EngineStatus, Load, Parts};
+use creel_service::ServiceContext;
 
 use crate::consumer::Consumer;
-use crate::inbox::{Inbox, Shared};
-use crate::{DispatcherHandle, EventContext};
+use crate::context::EventContext;
+use crate::handle::DispatcherHandle;
+use crate::shared::Shared;
+use crate::{thread, unfinished};
 
 /// The cause of a failed start: events were posted before it, and their type has no handler.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,109 +23,145 @@ pub struct NoHandler {
     pub event_type: &'static str,
 }
 
-impl Shared {
-    fn is_idle(&self, inbox: &Inbox) -> bool {
-        // A halted consumer gives up its seat; in a simulation it has it only during a step.
-        self.is_empty(inbox) || (self.gate.is_halted() && self.progress.running.load(Acquire) == 0)
+pub(crate) struct DispatcherEngine {
+    pub(crate) shared: Arc<Shared>,
+    /// From `init` until the start.
+    pub(crate) service: Mutex<Option<ServiceContext>>,
+    /// Here while no thread runs it.
+    pub(crate) consumer: Mutex<Option<Box<Consumer>>>,
+}
+
+impl DispatcherEngine {
+    fn with_consumer(&self, run: impl FnOnce(&mut Consumer)) {
+        let Some(mut consumer) = self.consumer.lock().take() else { return };
+        run(&mut consumer);
+        *self.consumer.lock() = Some(consumer);
     }
 }
 
-impl Engine for Shared {
-    fn gate(&self) -> &Arc<Gate> {
-        &self.gate
+impl Engine for DispatcherEngine {
+    fn parts(&self) -> &Parts {
+        &self.shared.parts
     }
 
-    fn check(&self) -> anyhow::Result<()> {
-        Ok(self.settings.limits.check()?)
+    fn threads(&self) -> Vec<String> {
+        vec![self.parts().identity.name().to_owned()]
     }
 
-    fn start(self: Arc<Self>, cx: &ServiceContext) -> anyhow::Result<()> {
-        let mut inbox = self.inbox.lock();
-        let posted = inbox.batch.touched.iter().copied().chain(inbox.timers.routes());
+    fn start(self: Arc<Self>) -> anyhow::Result<()> {
+        let Some(service) = self.service.lock().take() else { return Ok(()) };
+        let mut inbox = self.shared.inbox.lock();
+        let timers = inbox.timers.waiting.values().map(|alarm| alarm.route);
+        let posted = inbox.batch.touched.iter().copied().chain(timers);
         let entries = posted.map(|route| &inbox.routes[route as usize]);
         if let Some(entry) = { entries }.find(|entry| entry.handlers == 0) {
             return Err(NoHandler { event_type: entry.counters.name }.into());
         }
-        self.gate.start(cx.runtime().now());
+        self.shared.parts.life.start();
         let setup = mem::take(&mut inbox.setup);
-        self.announce(inbox);
-        let handle = DispatcherHandle::new(self.clone());
-        let mut consumer = Consumer::new(EventContext::new(handle, Some(cx.clone())));
+        self.shared.unlock_and_wake(inbox);
+        let handle = DispatcherHandle::new(self.shared.clone());
+        let mut consumer = Consumer::new(EventContext::new(handle, service));
         setup.into_iter().for_each(|control| consumer.apply(control));
-        self.leave_seat(consumer);
-        let shared = self.clone();
-        Ok(cx.spawn_worker(self.gate.name().to_owned(), &self.gate, move || {
-            shared.with_consumer(|consumer| shared.work(consumer));
-        })?)
+        *self.consumer.lock() = Some(consumer);
+        Ok(())
     }
 
-    fn drain(&self) -> anyhow::Result<()> {
-        let mut inbox = self.inbox.lock();
-        self.gate.drain(self.settings.discard);
+    fn work(&self, _: usize) {
+        self.with_consumer(|consumer| thread::work(consumer, &self.shared));
+    }
+
+    fn with_load(&self, decide: &mut dyn FnMut(Load)) {
+        let mut inbox = self.shared.inbox.lock();
+        decide(if self.shared.is_empty(&inbox) { Load::None } else { Load::Work });
         inbox.unchecked_until = 0;
-        if self.gate.is_started() {
-            inbox.ring_timers(self.gate.now(), usize::MAX);
-        }
-        let cancelled = inbox.timers.cancel_waiting();
-        self.announce(inbox);
-        contain(|| drop_apart(cancelled))
     }
 
-    fn idle(&self) -> Option<u64> {
-        let inbox = self.inbox.lock();
-        let accepted = || self.progress.tail.load(Acquire) + inbox.batch.len as u64;
-        self.is_idle(&inbox).then(accepted)
-    }
-
-    fn close(&self, force: bool) -> bool {
-        let mut inbox = self.inbox.lock();
-        if !force && !self.is_idle(&inbox) {
-            return false;
+    fn drain(&self, _: Time) {
+        let (life, mut inbox) = (&self.shared.parts.life, self.shared.inbox.lock());
+        if life.is_started() {
+            inbox.queue_due_timers(life.now(), usize::MAX);
         }
-        if !self.is_empty(&inbox) {
-            self.gate.halt();
-        }
-        self.gate.advance(Stage::Closed);
+        let waiting = unfinished::stop_timers(&mut inbox);
         inbox.unchecked_until = 0;
-        self.announce(inbox);
-        true
+        self.shared.unlock_and_wake(inbox);
+        waiting.into_iter().for_each(|alarm| self.parts().identity.dispose(alarm));
     }
 
-    fn report(self: Arc<Self>, panics: &mut Vec<anyhow::Error>) -> u64 {
-        let mut inbox = self.inbox.lock();
-        if mem::replace(&mut inbox.reported, true) {
-            return 0;
+    fn wake(&self) {
+        let mut inbox = self.shared.inbox.lock();
+        inbox.unchecked_until = 0;
+        self.shared.unlock_and_wake(inbox);
+    }
+
+    fn hand_over(&self, force: bool) {
+        let Parts { identity, life, meter, .. } = self.parts();
+        if !life.is_halted() || (meter.is_busy() && !force) {
+            return;
         }
-        let count = self.snapshot(&mut inbox).totals.reported;
+        // A simulated consumer has events in hand between its steps.
+        if identity.is_simulated() {
+            self.with_consumer(Consumer::give_back);
+        }
+        unfinished::hand_over_events(&self.shared);
+        if life.is_closed() {
+            unfinished::hand_over_timers(&self.shared);
+        }
+    }
+
+    fn release(&self) {
+        let identity = &self.parts().identity;
+        let (_service, consumer) = (self.service.lock().take(), self.consumer.lock().take());
+        consumer.into_iter().for_each(|consumer| consumer.release(&self.shared));
+        let mut inbox = self.shared.inbox.lock();
+        let (setup, locals) = (mem::take(&mut inbox.setup), mem::take(&mut inbox.locals));
+        let callbacks = mem::take(&mut inbox.on_unfinished);
         drop(inbox);
-        panics.extend(self.hand_over_all());
-        count
+        setup.into_iter().for_each(|control| identity.dispose(control));
+        locals.into_iter().for_each(|local| identity.dispose(local));
+        identity.dispose(callbacks);
     }
 
     fn status(&self) -> EngineStatus {
-        self.snapshot(&mut self.inbox.lock())
+        self.shared.counters()
+    }
+
+    fn describe(&self, call: u64) -> String {
+        self.shared.describe(call)
+    }
+
+    fn holdups(&self) -> (Vec<String>, u64) {
+        (Vec::new(), self.status().totals.pending)
     }
 
     fn sample(&self) -> bool {
-        self.take_sample()
+        let mut inbox = self.shared.inbox.lock();
+        let has_work = !self.shared.is_empty(&inbox);
+        if has_work {
+            (inbox.next_sample, inbox.unchecked_until) = (0, 0);
+            // This notes when the events so far had come by.
+            inbox.counters(self.parts().life.now());
+        }
+        has_work
     }
 
     fn step(&self, _: u64) -> bool {
-        let step = |consumer: &mut Consumer| {
-            while !consumer.has_batch() {
-                consumer.gather();
+        let (shared, mut stepped) = (&*self.shared, false);
+        self.with_consumer(|consumer| {
+            thread::while_busy(consumer, shared, |consumer| {
                 // A pull is what tells the consumer of a timer, which may be due already.
-                if !consumer.has_batch() && consumer.cx.next_timer > self.gate.now() {
-                    return false;
+                let is_due =
+                    |consumer: &Consumer| consumer.cx.cursor.next_timer <= shared.parts.life.now();
+                stepped = consumer.gather(shared) || (is_due(consumer) && consumer.gather(shared));
+                if stepped {
+                    consumer.run(1, shared);
                 }
-            }
-            consumer.run(1, self);
-            true
-        };
-        !self.gate.is_halted() && self.with_consumer(step) == Some(true)
+            });
+        });
+        stepped
     }
 
     fn next_time(&self) -> Time {
-        self.inbox.lock().timers.next_time()
+        self.shared.inbox.lock().timers.waiting.next_time()
     }
 }

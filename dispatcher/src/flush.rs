@@ -3,13 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use creel_core::sync::AtomicBool;
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Stage, WaitError};
-
-use crate::inbox::Shared;
 
 /// The consumer's record of the flushes under way.
 #[derive(Default)]
@@ -97,39 +93,5 @@ impl Flushes {
         let selective = self.selective.extract_if(.., |flush| flush.end() <= done);
         let over = total.chain(selective.map(|flush| flush.finished));
         over.map(|finished| finished.store(true, SeqCst)).count() > 0
-    }
-}
-
-impl Shared {
-    pub(crate) fn flush(&self, timeout: Duration) -> Result<(), WaitError> {
-        let gate = &self.gate;
-        gate.may_wait_for_all()?;
-        let mut inbox = self.inbox.lock();
-        if inbox.abandoned {
-            return Err(WaitError::Stopped);
-        }
-        if gate.is_started() {
-            inbox.ring_timers(gate.now(), usize::MAX);
-        }
-        if self.is_empty(&inbox) {
-            return Ok(());
-        }
-        let finished = Arc::new(AtomicBool::new(false));
-        let end = inbox.batch.len;
-        inbox.flushes.push((end, finished.clone()));
-        inbox.flushing += 1;
-        inbox.unchecked_until = 0;
-        self.announce(inbox);
-        let outcome = gate.wait(&gate.changed, timeout, || {
-            // A dispatcher that closes with work undone is halted first.
-            let closed = gate.stage() == Stage::Closed;
-            let halted = gate.is_halted();
-            let done = finished.load(SeqCst) || (closed && !halted);
-            (done || halted).then_some(if done { Ok(()) } else { Err(WaitError::Stopped) })
-        });
-        let mut inbox = self.inbox.lock();
-        inbox.flushing -= 1;
-        inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &finished));
-        outcome?
     }
 }

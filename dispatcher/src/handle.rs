@@ -3,10 +3,12 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{EngineStatus, Patience, Refused, WaitError};
-use creel_service::Engine;
+use creel_core::{Reason, Refused, WaitError};
+use creel_engine::{EngineStatus, Wait};
 
-use crate::inbox::Shared;
+use crate::shared::Shared;
+use crate::timer::Timer;
+use crate::timers::{Every, Kind, Once};
 
 /// Posts events to an [`AsyncDispatcher`](crate::AsyncDispatcher) and registers its handlers. It is
 /// cheap to clone, and works before the dispatcher has started.
@@ -27,19 +29,19 @@ impl DispatcherHandle {
     /// If one post returns before another begins, on any threads and of any types, its event is
     /// handled first. Events posted before start are kept.
     ///
-    /// It does not wait in one of the dispatcher's own handlers, nor where two engines would wait
-    /// for each other: there it goes over capacity. It is refused if the type has no handler, if
-    /// the queue is full before start, and once the dispatcher is stopping, except on the tree's
-    /// own threads.
+    /// It does not wait in one of the dispatcher's own handlers, nor where the wait would close a
+    /// cycle: there it goes over capacity. It is refused if the type has no handler, if the queue
+    /// is full before start, and once the dispatcher is stopping, except on the threads of the
+    /// services that stop with it.
     #[inline]
     pub fn post<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, None, Patience::FOREVER)
+        self.shared.post(event, None, Wait::FOREVER)
     }
 
     /// As [`post`](Self::post), but a full queue refuses the event at once, on any thread.
     #[inline]
     pub fn try_post<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, None, Patience::None)
+        self.shared.post(event, None, Wait::None)
     }
 
     /// As [`post`](Self::post), but waits at most `timeout` for room.
@@ -49,7 +51,7 @@ impl DispatcherHandle {
         event: E,
         timeout: Duration,
     ) -> Result<(), Refused<E>> {
-        self.shared.post(event, None, Patience::For(timeout))
+        self.shared.post(event, None, Wait::For(timeout))
     }
 
     /// As [`post`](Self::post), for all of these events or none, with nothing between them. A batch
@@ -66,7 +68,7 @@ impl DispatcherHandle {
         &self,
         events: impl IntoIterator<Item = E>,
     ) -> Result<(), Refused<Vec<E>>> {
-        self.shared.post_all(events.into_iter().collect(), Patience::None)
+        self.shared.post_all(events.into_iter().collect(), Wait::None)
     }
 
     /// As [`post_all`](Self::post_all), but waits at most `timeout` for room.
@@ -75,7 +77,37 @@ impl DispatcherHandle {
         events: impl IntoIterator<Item = E>,
         timeout: Duration,
     ) -> Result<(), Refused<Vec<E>>> {
-        self.shared.post_all(events.into_iter().collect(), Patience::For(timeout))
+        self.shared.post_all(events.into_iter().collect(), Wait::For(timeout))
+    }
+
+    /// Posts `event` once `delay` has passed, and never earlier. Before start, the delay counts
+    /// from start. Timers that are due at the same time keep the order in which they were set.
+    ///
+    /// It never blocks. A timer that is not due at a stop, or is set during one, does not fire: see
+    /// [`on_unfinished_timer`](crate::DispatcherBuilder::on_unfinished_timer). It is refused as
+    /// [`post`](Self::post) is, or with as many timers set as the capacity and the headroom together.
+    pub fn post_after<E: Send + 'static>(
+        &self,
+        event: E,
+        delay: Duration,
+    ) -> Result<Timer, Refused<E>> {
+        Timer::set::<E, _, _>(&self.shared, event, delay, Kind::Once, Once::new)
+    }
+
+    /// Posts what `make` returns, every `period`, until it is cancelled. `make` runs on the
+    /// dispatcher's thread. A dispatcher that falls behind skips beats instead of piling them up.
+    ///
+    /// It is refused as [`post_after`](Self::post_after) is, and for a period of zero.
+    pub fn post_every<E: Send + 'static, F: FnMut() -> E + Send + 'static>(
+        &self,
+        period: Duration,
+        make: F,
+    ) -> Result<Timer, Refused<F>> {
+        if period.is_zero() {
+            return Err(self.shared.refuse::<E, _>(Reason::ZeroPeriod, make));
+        }
+        let every = |make| Every { make, period };
+        Timer::set::<E, _, _>(&self.shared, make, period, Kind::Periodic, every)
     }
 
     /// A sender for one type, which lets its holder do nothing else and skips the route look-up.
@@ -87,8 +119,8 @@ impl DispatcherHandle {
     /// Waits until all events accepted so far, and their follow-ups, are handled, even while others
     /// keep posting. Timers that are not due are not waited for.
     ///
-    /// It is an error in one of the dispatcher's own handlers, before start, and if a stop leaves
-    /// the events undone. In another engine's callback it waits, unless that would close a cycle.
+    /// It is an error in one of the dispatcher's own handlers, before start, and if events are
+    /// unfinished. In another engine's callback it waits, unless that would close a cycle.
     pub fn flush(&self) -> Result<(), WaitError> {
         self.shared.flush(Duration::MAX)
     }
@@ -100,13 +132,13 @@ impl DispatcherHandle {
 
     /// The dispatcher's counters, and the handler that is running.
     pub fn status(&self) -> EngineStatus {
-        self.shared.status()
+        self.shared.parts.complete(self.shared.counters(), |call| self.shared.describe(call))
     }
 }
 
 impl fmt::Debug for DispatcherHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DispatcherHandle").field(&self.shared.gate.path()).finish()
+        f.debug_tuple("DispatcherHandle").field(&self.shared.parts.identity.path()).finish()
     }
 }
 
@@ -121,19 +153,19 @@ impl<E: Send + 'static> EventSender<E> {
     /// As [`DispatcherHandle::post`].
     #[inline]
     pub fn post(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, Some(self.route), Patience::FOREVER)
+        self.shared.post(event, Some(self.route), Wait::FOREVER)
     }
 
     /// As [`DispatcherHandle::try_post`].
     #[inline]
     pub fn try_post(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, Some(self.route), Patience::None)
+        self.shared.post(event, Some(self.route), Wait::None)
     }
 
     /// As [`DispatcherHandle::post_timeout`].
     #[inline]
     pub fn post_timeout(&self, event: E, timeout: Duration) -> Result<(), Refused<E>> {
-        self.shared.post(event, Some(self.route), Patience::For(timeout))
+        self.shared.post(event, Some(self.route), Wait::For(timeout))
     }
 }
 
@@ -145,6 +177,6 @@ impl<E> Clone for EventSender<E> {
 
 impl<E> fmt::Debug for EventSender<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EventSender").field(&self.shared.gate.path()).finish()
+        f.debug_tuple("EventSender").field(&self.shared.parts.identity.path()).finish()
     }
 }

@@ -1,13 +1,14 @@
 use std::any::{Any, type_name};
-use std::fmt;
+use std::collections::VecDeque;
 use std::panic::Location;
+use std::{fmt, mem};
 
-use creel_core::{catch, contain, drop_apart, short_type_name};
+use creel_core::sync::Ordering::Release;
+use creel_core::{catch, contain, drop_apart, log_error, short_type_name};
 
-use crate::EventContext;
+use crate::context::EventContext;
 use crate::counters::RouteCounters;
-use crate::inbox::Shared;
-use crate::route::{Queue, lend};
+use crate::shared::Shared;
 
 /// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
 pub trait EventHandler<E>: Send + 'static {
@@ -25,32 +26,75 @@ where
     }
 }
 
+/// Up to `count` consecutive events of one type, and where to count them.
+pub(crate) struct Stint<'a, E> {
+    pub(crate) events: &'a mut VecDeque<E>,
+    pub(crate) count: u32,
+    pub(crate) counters: &'a RouteCounters,
+    pub(crate) shared: &'a Shared,
+}
+
+impl<E> Stint<'_, E> {
+    /// Calls `deliver` for each event, and at least once. This ends early if the engine needs
+    /// attention, and returns the number of calls.
+    #[inline(always)]
+    pub(crate) fn run(
+        self,
+        cx: &mut EventContext,
+        mut deliver: impl FnMut(&mut VecDeque<E>, &mut EventContext),
+    ) -> u32 {
+        // In locals, so that nothing is loaded again after each handler.
+        let Self { events, count, counters, shared } = self;
+        let (first, life) = (cx.cursor.done, &*shared.parts.life);
+        let (mut done, mut finished) = (first, counters.finished.get());
+        loop {
+            deliver(events, cx);
+            (done, finished) = (done + 1, finished + 1);
+            counters.finished.set(finished);
+            cx.cursor.done = done;
+            shared.progress.done.store(done, Release);
+            if done - first == u64::from(count) || life.needs_attention() {
+                return (done - first) as u32;
+            }
+        }
+    }
+}
+
+/// Lends the first event where it lies, and then drops it.
+#[inline(always)]
+pub(crate) fn lend<E>(
+    events: &mut VecDeque<E>,
+    cx: &mut EventContext,
+    deliver: impl FnOnce(&E, &mut EventContext),
+) {
+    if let Some(event) = events.front() {
+        deliver(event, cx);
+    }
+    dispose(events.pop_front(), cx);
+}
+
+#[inline(always)]
+pub(crate) fn dispose<E>(event: Option<E>, cx: &EventContext) {
+    if mem::needs_drop::<E>()
+        && let Err(panic) = contain(|| drop(event))
+    {
+        let event = short_type_name(type_name::<E>());
+        cx.service().fail(panic.context(format!("the destructor of `{event}`")));
+    }
+}
+
 /// A handler with the loop that runs it. For a type with one handler, that loop has the handler's
 /// code inlined.
 pub(crate) trait Listener<E>: EventHandler<E> {
-    fn run_alone(
-        &mut self,
-        guard: &mut Guard,
-        queue: &mut Queue<E>,
-        count: u32,
-        shared: &Shared,
-        cx: &mut EventContext,
-    ) -> u32;
+    fn run_alone(&mut self, guard: &mut Guard, stint: Stint<'_, E>, cx: &mut EventContext) -> u32;
 
     /// Has the listeners inside it log their failures, if it is a [`MultiListenerHandler`].
     fn log_inner_failures(&mut self);
 }
 
 impl<E: 'static, H: EventHandler<E>> Listener<E> for H {
-    fn run_alone(
-        &mut self,
-        guard: &mut Guard,
-        queue: &mut Queue<E>,
-        count: u32,
-        shared: &Shared,
-        cx: &mut EventContext,
-    ) -> u32 {
-        queue.run(count, shared, cx, |events, cx| {
+    fn run_alone(&mut self, guard: &mut Guard, stint: Stint<'_, E>, cx: &mut EventContext) -> u32 {
+        stint.run(cx, |events, cx| {
             lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
         })
     }
@@ -95,10 +139,10 @@ impl Guard {
         call: impl FnOnce(&mut EventContext) -> anyhow::Result<()>,
     ) {
         if self.failed {
-            return cx.count::<E>(|counters| counters.missed.raise());
+            return cx.cursor.shared.count::<E>(|route| route.counters.missed.raise());
         }
         if self.id != 0 {
-            cx.set_running(self.id);
+            cx.cursor.stopwatch.set_call(self.id);
         }
         if let Err(error) = catch(|| call(cx)) {
             self.fail::<E>(error, cx);
@@ -107,28 +151,19 @@ impl Guard {
 
     #[cold]
     fn fail<E: 'static>(&mut self, error: anyhow::Error, cx: &mut EventContext) {
-        cx.count::<E>(|counters| counters.failed.raise());
+        cx.cursor.shared.count::<E>(|route| route.counters.failed.raise());
         let event = short_type_name(type_name::<E>());
         let error = error.context(format!("the handler of `{event}` registered at {}", self.site));
         if self.logs_failures {
             let path = &cx.service().path();
-            if let Err(panic) = contain(move || log::error!("`{path}`: {error:#}")) {
-                log::error!("`{path}`: printing or dropping an error {panic}");
+            if let Err(panic) = contain(move || log_error!("`{path}`: {error:#}")) {
+                log_error!("`{path}`: printing or dropping an error {panic}");
             }
         } else {
-            self.failed = true;
+            (self.failed, cx.handler_failed) = (true, true);
+            cx.cursor.shared.parts.life.request_attention();
             cx.service().fail(error);
         }
-    }
-}
-
-impl EventContext {
-    /// Raises one of the rarer counts of a type.
-    #[cold]
-    pub(crate) fn count<E: 'static>(&self, raise: impl FnOnce(&RouteCounters)) {
-        let mut inbox = self.handle.shared.inbox.lock();
-        let route = inbox.route_of::<E>();
-        raise(&inbox.routes[route as usize].counters);
     }
 }
 

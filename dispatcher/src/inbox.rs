@@ -1,61 +1,31 @@
-//! The state that posters and the dispatcher's thread share.
+//! What posters and the consumer share behind one lock.
 
 use std::any::{Any, TypeId, type_name};
 use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::Arc;
-use std::time::Duration;
 
-use creel_core::sync::Ordering::{Acquire, Release};
-use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard};
-use creel_core::{Gate, Limits};
+use creel_core::sync::AtomicBool;
+use creel_core::{Cause, DeadlineKey, Time};
+use creel_engine::{Ages, EngineStatus, Stats};
 
-use crate::batch::{Batch, Control, Note};
-use crate::counters::{Backlog, RouteCounters, Sighting};
+use crate::batch::Batch;
+use crate::callbacks::OnUnfinished;
+use crate::control::{CONTROL, Control};
+use crate::counters::RouteCounters;
 use crate::directory::{ByType, Directory};
-use crate::leftovers::Seat;
-use crate::timer::Timers;
+use crate::queue::Queue;
+use crate::timers::{Alarm, Kind, Timers};
 
-pub(crate) struct Shared {
-    pub(crate) gate: Arc<Gate>,
-    pub(crate) settings: Settings,
-    /// Decides the order of events, and with the gate's stage whether they are accepted. No user
-    /// code runs under it: users' values are moved in and out, and dropped outside.
-    pub(crate) inbox: CachePadded<Mutex<Inbox>>,
-    /// Wakes the dispatcher's thread; it goes with `inbox`.
-    pub(crate) wake: Condvar,
-    /// The inbox has news for the consumer. It is changed only under the lock, and read without it:
-    /// while it is clear, a follow-up is the last event of all and needs no lock.
-    pub(crate) dirty: CachePadded<AtomicBool>,
-    pub(crate) progress: CachePadded<Progress>,
-    /// Never held together with `inbox`, and no user code runs under it.
-    pub(crate) seat: Mutex<Seat>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub(crate) limits: Limits,
-    pub(crate) discard: bool,
-    pub(crate) warn_after: Duration,
-}
-
-/// Only the consumer writes these. Events and controls have positions, counted from 0.
-#[derive(Default)]
-pub(crate) struct Progress {
-    /// The position of the one that is being handled, or is next.
-    pub(crate) done: AtomicU64,
-    /// The position after the last that the consumer holds.
-    pub(crate) tail: AtomicU64,
-    /// The id of the handler that is running, or 0.
-    pub(crate) running: AtomicU64,
-}
-
-impl Progress {
-    /// How many the consumer holds; zero only if there was a moment when it held none.
-    pub(crate) fn held(&self) -> usize {
-        let done = self.done.load(Acquire);
-        (self.tail.load(Acquire) - done) as usize
-    }
+/// More about one event, for the few whose wait is timed, or that are traced or followed by a flush.
+pub(crate) struct Note {
+    /// The event's place: in its batch at first, and among all events once the consumer has it.
+    pub(crate) position: u64,
+    /// When the event was posted, if it is a sample.
+    pub(crate) posted: Option<Time>,
+    pub(crate) cause: Cause,
+    /// The position of the event whose handler posted this one through a handle.
+    pub(crate) parent: Option<u64>,
 }
 
 /// The fields that a plain post touches come first, to share the lock's cache line.
@@ -68,8 +38,6 @@ pub(crate) struct Inbox {
     pub(crate) batch: Batch,
     /// The routes of the types that have a handler. The consumer has a copy.
     pub(crate) directory: Arc<Directory>,
-    /// What the consumer held when it was last asked.
-    pub(crate) held: usize,
     pub(crate) sleeping: bool,
     /// The position in the batch from which the next post is a sample.
     pub(crate) next_sample: usize,
@@ -81,28 +49,34 @@ pub(crate) struct Inbox {
     pub(crate) timers: Timers,
     /// Every type that has been posted or registered for, indexed by route.
     pub(crate) routes: Vec<RouteEntry>,
-    pub(crate) known: ByType<u32>,
+    known: ByType<u32>,
     pub(crate) handlers: BTreeMap<u64, HandlerEntry>,
     pub(crate) last_handler: u64,
     /// Handlers added and removed before start. These come before all events.
     pub(crate) setup: Vec<Control>,
     /// Values that the consumer has not fetched yet, indexed as `Local`s are.
     pub(crate) locals: Vec<Option<Box<dyn Any + Send>>>,
-    pub(crate) sighting: Sighting,
-    /// What is not finished has been reported.
-    pub(crate) reported: bool,
-    /// Events were given up straight from the inbox, so that `Progress` does not show them.
-    pub(crate) abandoned: bool,
+    /// Cloned out of the lock to be called.
+    pub(crate) on_unfinished: Arc<OnUnfinished>,
+    /// How many of the consumer's positions have been handed over, and so will never be done.
+    pub(crate) taken_back: usize,
+    /// A halted dispatcher has handed events over.
+    pub(crate) has_handed_over: bool,
+    /// An event has come up whose handler had failed.
+    pub(crate) has_skipped: bool,
+    pub(crate) unfinished_machines: u64,
 }
 
 pub(crate) struct RouteEntry {
     pub(crate) counters: Arc<RouteCounters>,
     pub(crate) handlers: usize,
     pub(crate) has_owner: bool,
-    /// Events that have passed through the inbox.
-    pub(crate) pulled: u64,
+    /// Events that have left the batch, and timers that a stop has ended.
+    pub(crate) accepted: u64,
+    pub(crate) cancelled: u64,
+    pub(crate) reported: u64,
     pub(crate) refused: u64,
-    pub(crate) backlog: Backlog,
+    ages: Ages,
 }
 
 /// Kept until the removal has had its turn, so that the status can name a handler while it runs.
@@ -120,12 +94,14 @@ impl Inbox {
         inbox
     }
 
-    /// Moves all events behind those in `into`.
-    pub(crate) fn take_batch(&mut self, into: &mut Batch) {
+    /// Moves all events behind those of `queue`. True if that has made a buffer large.
+    pub(crate) fn move_batch(&mut self, queue: &mut Queue) -> bool {
         for &route in &self.batch.touched {
-            self.routes[route as usize].pulled += self.batch.lane_len(route) as u64;
+            self.routes[route as usize].accepted += self.batch.lane_len(route) as u64;
         }
-        into.append(&mut self.batch);
+        self.next_sample = self.next_sample.saturating_sub(self.batch.len);
+        self.unchecked_until = 0;
+        self.batch.move_to(queue)
     }
 
     /// The type's route, which it keeps for good.
@@ -135,28 +111,66 @@ impl Inbox {
                 counters: Arc::new(RouteCounters::new(type_name::<E>())),
                 handlers: 0,
                 has_owner: false,
-                pulled: 0,
+                accepted: 0,
+                cancelled: 0,
+                reported: 0,
                 refused: 0,
-                backlog: Backlog::default(),
+                ages: Ages::default(),
             });
             self.routes.len() as u32 - 1
         })
     }
-}
 
-impl Shared {
-    /// Tells the consumer that the inbox has news, and unlocks it.
-    pub(crate) fn announce(&self, mut inbox: MutexGuard<'_, Inbox>) {
-        self.dirty.store(true, Release);
-        let sleeping = std::mem::take(&mut inbox.sleeping);
-        drop(inbox);
-        if sleeping {
-            self.wake.notify_one();
+    /// Gives up to `most` timers that are due their places in the queue.
+    pub(crate) fn queue_due_timers(&mut self, now: Time, most: usize) {
+        for (key, alarm) in std::iter::from_fn(|| self.timers.waiting.pop_due(now)).take(most) {
+            self.timers.due.insert(key, alarm);
+            self.batch.push(CONTROL, Control::Timer(key));
         }
     }
 
-    /// Whether all that was accepted is finished.
-    pub(crate) fn is_empty(&self, inbox: &Inbox) -> bool {
-        inbox.batch.len == 0 && self.progress.held() == 0
+    /// A stop keeps this timer from firing. Returns the timer, to be dropped outside the lock, unless
+    /// a callback wants it.
+    pub(crate) fn stop_timer(&mut self, key: DeadlineKey, alarm: Box<Alarm>) -> Option<Box<Alarm>> {
+        let event_type = alarm.source.event_type().filter(|_| alarm.kind == Kind::Once);
+        if event_type.is_some_and(|event_type| self.on_unfinished.timers.get(event_type).is_some())
+        {
+            return self.timers.stopped.insert(key, alarm);
+        }
+        self.count_cancelled(&alarm);
+        Some(alarm)
+    }
+
+    pub(crate) fn count_cancelled(&mut self, alarm: &Alarm) {
+        let (route, count) =
+            (&mut self.routes[alarm.route as usize], alarm.kind != Kind::StateTimeout);
+        route.accepted += u64::from(count);
+        route.cancelled += u64::from(count);
+    }
+
+    pub(crate) fn counters(&mut self, now: Time) -> EngineStatus {
+        let mut status = EngineStatus::default();
+        for (route, entry) in self.routes.iter_mut().enumerate().skip(CONTROL as usize + 1) {
+            let counters = &entry.counters;
+            let mut stats = Stats::default();
+            // Read first, so that it is never ahead of `accepted`.
+            stats.finished = counters.finished.get();
+            let queued = self.batch.lane_len(route as u32) as u64;
+            stats.accepted = entry.accepted + queued + counters.direct.get();
+            (stats.cancelled, stats.reported) = (entry.cancelled, entry.reported);
+            let ended = stats.finished + stats.cancelled + stats.reported;
+            stats.pending = stats.accepted - ended;
+            entry.ages.catch_up(now, stats.accepted, ended);
+            stats.oldest = entry.ages.oldest().map(|seen| now - seen);
+            (stats.failed, stats.refused) = (counters.failed.get(), entry.refused);
+            counters.times.lock().add_to(&mut stats);
+            status.missed += counters.missed.get();
+            status.late += counters.late.get();
+            status.totals.absorb(&stats);
+            status.event_types.entry(counters.name.to_owned()).or_default().absorb(&stats);
+        }
+        status.timers = self.timers.len() as u64;
+        status.unfinished_machines = self.unfinished_machines;
+        status
     }
 }

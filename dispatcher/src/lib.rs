@@ -3,28 +3,33 @@
 //! Depend on the `creel` crate, which re-exports these names and has the tutorial.
 
 mod batch;
-mod builder;
+mod callbacks;
 mod consumer;
 mod context;
+mod control;
 mod counters;
+mod cursor;
 mod directory;
+mod dispatcher;
 mod engine;
 mod flush;
 mod handle;
 mod handler;
 mod inbox;
-mod leftovers;
 mod local;
-mod post;
+mod queue;
 mod register;
 mod request;
 mod route;
 mod router;
+mod shared;
+mod thread;
 mod timer;
-mod worker;
+mod timers;
+mod unfinished;
 
-pub use builder::{AsyncDispatcher, DispatcherBuilder};
 pub use context::EventContext;
+pub use dispatcher::{AsyncDispatcher, DispatcherBuilder};
 pub use engine::NoHandler;
 pub use handle::{DispatcherHandle, EventSender};
 pub use handler::{EventHandler, MultiListenerHandler};

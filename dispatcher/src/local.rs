@@ -6,9 +6,8 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use creel_core::Stage;
-
-use crate::{DispatcherHandle, EventContext};
+use crate::context::EventContext;
+use crate::handle::DispatcherHandle;
 
 /// The key to a value that a dispatcher owns, from [`DispatcherHandle::local`].
 ///
@@ -33,9 +32,9 @@ impl DispatcherHandle {
         let value = Box::new(Tagged(id, value));
         let mut inbox = self.shared.inbox.lock();
         let index = inbox.locals.len();
-        if self.shared.gate.stage() != Stage::Closed {
+        if !self.shared.parts.life.is_closed() {
             inbox.locals.push(Some(value));
-            self.shared.announce(inbox);
+            self.shared.unlock_and_wake(inbox);
         }
         Local { id, index, value: PhantomData }
     }
@@ -77,12 +76,12 @@ impl EventContext {
             #[inline]
             fn drop(&mut self) {
                 if let Some(value) = self.2.take() {
-                    self.0.locals[self.1] = Some(value);
+                    self.0.cursor.locals[self.1] = Some(value);
                 }
             }
         }
 
-        let value = self.locals.get_mut(key.index).and_then(Option::take);
+        let value = self.cursor.locals.get_mut(key.index).and_then(Option::take);
         let mut loan = Loan(self, key.index, value);
         work(key.open(loan.2.as_mut()), loan.0)
     }
@@ -94,7 +93,7 @@ impl<T: 'static> Index<Local<T>> for EventContext {
     #[inline]
     #[track_caller]
     fn index(&self, key: Local<T>) -> &T {
-        let slot = self.locals.get(key.index).and_then(Option::as_ref);
+        let slot = self.cursor.locals.get(key.index).and_then(Option::as_ref);
         match slot.and_then(|value| value.downcast_ref()) {
             Some(Tagged(id, value)) if *id == key.id => value,
             _ => key.unavailable(),
@@ -106,7 +105,7 @@ impl<T: 'static> IndexMut<Local<T>> for EventContext {
     #[inline]
     #[track_caller]
     fn index_mut(&mut self, key: Local<T>) -> &mut T {
-        key.open(self.locals.get_mut(key.index).and_then(Option::as_mut))
+        key.open(self.cursor.locals.get_mut(key.index).and_then(Option::as_mut))
     }
 }
 

@@ -1,19 +1,20 @@
 //! Adding and removing handlers, in order with the events.
 
-use std::any::{TypeId, type_name};
+use std::any::{Any, TypeId, type_name};
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use creel_core::Stage;
 use creel_core::sync::MutexGuard;
 
-use crate::batch::{CONTROL, Control};
-use crate::consumer::Routes;
-use crate::handler::{Guarded, Listener};
-use crate::inbox::{HandlerEntry, Inbox, Shared};
-use crate::route::{Owner, TypedRoute};
-use crate::{DispatcherHandle, EventContext, EventHandler, Local};
+use crate::context::EventContext;
+use crate::control::{CONTROL, Control};
+use crate::handle::DispatcherHandle;
+use crate::handler::{EventHandler, Guarded, Listener};
+use crate::inbox::{HandlerEntry, Inbox};
+use crate::local::Local;
+use crate::route::{Owner, Routes, TypedRoute};
+use crate::shared::Shared;
 
 /// Removes a handler. Dropping it does not.
 #[derive(Clone)]
@@ -77,7 +78,7 @@ impl DispatcherHandle {
         let handler = Guarded::<Owner<E>>::new(Box::new(handler), self.logs_failures);
         let mut inbox = self.shared.inbox.lock();
         let route = inbox.route_of::<E>() as usize;
-        if inbox.routes[route].has_owner && self.shared.gate.stage() != Stage::Closed {
+        if inbox.routes[route].has_owner && !self.shared.parts.life.is_closed() {
             return Err(AlreadyOwned { event_type: type_name::<E>() });
         }
         Ok(self.add(inbox, true, handler, |route, handler| route.owner = Some(handler)))
@@ -103,7 +104,7 @@ impl DispatcherHandle {
         let (id, route, event_type) =
             (inbox.last_handler, inbox.route_of::<E>(), TypeId::of::<E>());
         handler.guard.id = id;
-        if self.shared.gate.stage() == Stage::Closed {
+        if self.shared.parts.life.is_closed() {
             drop(inbox);
         } else {
             let site = Location::caller();
@@ -115,25 +116,26 @@ impl DispatcherHandle {
             if entry.handlers == 1 {
                 Arc::make_mut(&mut inbox.directory).insert(event_type, route);
             }
-            self.shared.edit(inbox, move |routes| install(routes.typed(route, &counters), handler));
+            edit(&self.shared, inbox, move |routes| {
+                install(routes.typed(route, &counters), handler)
+            });
         }
         Registration { shared: self.shared.clone(), id, event_type }
     }
 }
 
-impl Shared {
-    fn edit(
-        &self,
-        mut inbox: MutexGuard<'_, Inbox>,
-        edit: impl FnOnce(&mut Routes) + Send + 'static,
-    ) {
-        let control = Control::Edit(Box::new(edit));
-        match self.gate.is_started() {
-            true => inbox.batch.push(CONTROL, control),
-            false => inbox.setup.push(control),
-        }
-        self.announce(inbox);
+/// Queues a change of handlers behind the events so far or, before start, ahead of all events.
+fn edit(
+    shared: &Shared,
+    mut inbox: MutexGuard<'_, Inbox>,
+    edit: impl FnOnce(&mut Routes) + Send + 'static,
+) {
+    let edit = |routes: &mut dyn Any| edit(routes.downcast_mut().expect("an edit gets the routes"));
+    match shared.parts.life.is_started() {
+        true => inbox.batch.push(CONTROL, Control::Edit(Box::new(edit))),
+        false => inbox.setup.push(Control::Edit(Box::new(edit))),
     }
+    shared.unlock_and_wake(inbox);
 }
 
 impl Registration {
@@ -143,7 +145,7 @@ impl Registration {
     /// Removed before start, it gets no events. Once a type has no handler, posts of it are refused.
     pub fn remove(&self) -> bool {
         let mut inbox = self.shared.inbox.lock();
-        let open = self.shared.gate.stage() != Stage::Closed;
+        let open = !self.shared.parts.life.is_closed();
         let Some(handler) = inbox.handlers.get_mut(&self.id).filter(|h| open && !h.removed) else {
             return false;
         };
@@ -156,9 +158,8 @@ impl Registration {
             Arc::make_mut(&mut inbox.directory).remove(self.event_type);
         }
         let Self { shared, id, .. } = self.clone();
-        self.shared.edit(inbox, move |routes| {
-            let panics = routes.loaded(route).remove(Some(id));
-            routes.panics.extend(panics);
+        edit(&self.shared, inbox, move |routes| {
+            routes.get(route).remove(Some(id), &shared.parts.identity);
             shared.inbox.lock().handlers.remove(&id);
         });
         true

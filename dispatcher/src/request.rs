@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt, mem};
 
-use creel_core::sync::Mutex;
-use creel_core::{Refused, Signal, WaitError};
+use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::{AtomicBool, Mutex};
+use creel_core::{Awaited, Needs, Party, Refused, Signal, WaitError, note_held_value};
+use creel_engine::Wait;
 
-use crate::DispatcherHandle;
+use crate::handle::DispatcherHandle;
 
 /// The event that [`DispatcherHandle::request`] posts: a query of type `Q` that awaits an `A`.
 ///
 /// A by-value handler can keep it, or pass it to another thread, and reply later. If it is dropped
-/// without a reply, its caller fails at once.
+/// without a reply, or ends up in an error that fails a service or a job, its caller fails at once.
 pub struct Request<Q, A> {
     /// What is asked.
     pub query: Q,
@@ -34,6 +36,10 @@ enum Answer<A> {
 }
 
 impl<A> Slot<A> {
+    fn is_awaited(&self) -> bool {
+        matches!(*self.answer.lock(), Answer::Awaited)
+    }
+
     /// Settles an answer that is still awaited. Otherwise it hands `answer` back.
     fn settle(&self, answer: Answer<A>) -> Option<Answer<A>> {
         let mut current = self.answer.lock();
@@ -62,6 +68,7 @@ impl<Q, A> Request<Q, A> {
 
 impl<Q: fmt::Debug, A> fmt::Debug for Request<Q, A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        note_held_value();
         f.debug_tuple("Request").field(&self.query).finish()
     }
 }
@@ -113,17 +120,38 @@ impl DispatcherHandle {
         query: Q,
         timeout: Duration,
     ) -> Result<A, RequestError<Q>> {
-        let gate = &self.shared.gate;
-        if gate.is_own_thread() {
+        let (shared, parts) = (&self.shared, &self.shared.parts);
+        if parts.identity.own_worker().is_some() {
             return Err(RequestError::Wait(WaitError::Deadlock));
         }
         let slot =
             Arc::new(Slot { answer: Mutex::new(Answer::Awaited), changed: Signal::default() });
-        let began = gate.now();
-        self.post_timeout(Request { query, asker: Asker(slot.clone()) }, timeout)
-            .map_err(|refused| RequestError::Refused(refused.map(|request| request.query)))?;
-        let settled = || (!matches!(*slot.answer.lock(), Answer::Awaited)).then_some(());
-        let waited = gate.wait(&slot.changed, timeout.saturating_sub(gate.now() - began), settled);
+        let (began, request) = (parts.life.now(), Request { query, asker: Asker(slot.clone()) });
+        // Once the handlers have had the request, any thread may hold it, and reply.
+        let delivered = Party::current().map(|_| Arc::new(AtomicBool::new(false)));
+        match &delivered {
+            Some(delivered) => shared.post_marked(request, delivered, Wait::For(timeout)),
+            None => self.post_timeout(request, timeout),
+        }
+        .map_err(|refused| RequestError::Refused(refused.map(|request| request.query)))?;
+        let awaited = || {
+            let (shared, slot) = (shared.clone(), Arc::downgrade(&slot));
+            let needs = move || {
+                let is_queued = delivered.as_ref().is_some_and(|delivered| !delivered.load(SeqCst));
+                match is_queued && slot.upgrade().is_some_and(|slot| slot.is_awaited()) {
+                    false => Needs::Nobody,
+                    true if shared.parts.life.is_halted() => shared.parts.meter.hand_over_needs(),
+                    true => shared.consumer_needs(),
+                }
+            };
+            Awaited {
+                what: format!("a reply from `{}`", parts.identity.path()),
+                needs: Box::new(needs),
+            }
+        };
+        let left = timeout.saturating_sub(parts.life.now() - began);
+        let waited =
+            parts.gate.wait(&slot.changed, left, awaited, || (!slot.is_awaited()).then_some(()));
         let answer = mem::replace(&mut *slot.answer.lock(), Answer::Over);
         match answer {
             Answer::Given(answer) => Ok(answer),

@@ -2,13 +2,19 @@
 
 use std::fmt::{self, Debug};
 use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use creel_core::{Reason, drop_apart, erase};
+use creel_core::log_warn;
 use creel_state::{Event, Kinds, Machine, Outcome, State, Table, TransitionError};
 use foldhash::HashMap;
 
-use crate::{EventContext, EventHandler, Timer};
+use crate::context::EventContext;
+use crate::handler::EventHandler;
+use crate::shared::Shared;
+use crate::timer::Timer;
+use crate::timers::{Kind, Once};
 
 /// An event for the machine with this id. A [`Router`] handles it.
 ///
@@ -57,6 +63,7 @@ type Create<I, S, E, D> = dyn FnMut(&I, &E, &mut EventContext) -> Result<(Option
 type Creator<I, S, E, D> = (Vec<usize>, Box<Create<I, S, E, D>>);
 type OnLate<I, S, E> = dyn FnMut(Late<'_, I, S, E>, &mut EventContext) -> Result<()> + Send;
 type OnFinish<I, S, D> = dyn FnMut(I, S, D, &mut EventContext) -> Result<()> + Send;
+type OnUnfinished<I, S, D> = dyn FnMut(I, S, D, Option<Duration>) -> Result<()> + Send;
 
 /// A handler that routes each [`To`] event to the machine with its id, runs the timeouts of the
 /// machines' states, and forgets a machine once it is in a final state.
@@ -88,17 +95,22 @@ type OnFinish<I, S, D> = dyn FnMut(I, S, D, &mut EventContext) -> Result<()> + S
 /// assert_eq!(events.status().late, 1);
 /// # anyhow::Ok(())
 /// ```
-pub struct Router<I, S, E, D> {
+pub struct Router<I, S: State, E: Event, D> {
     table: Table<S, E, D, EventContext>,
     entities: HashMap<I, Entity<S, E, D>>,
     creators: Vec<Creator<I, S, E, D>>,
     on_late: Box<OnLate<I, S, E>>,
     on_finish: Box<OnFinish<I, S, D>>,
+    on_unfinished: Option<Box<OnUnfinished<I, S, D>>>,
+    /// The dispatcher, from the first machine on, and how many machines have been made.
+    made: Option<(Arc<Shared>, u64)>,
 }
 
 struct Entity<S, E, D> {
     machine: Machine<S, E, D, EventContext>,
     timeout: Timeout,
+    /// The machine's place in the order of creation.
+    number: u64,
 }
 
 /// Cancels a state's timer when it is replaced or dropped.
@@ -125,10 +137,12 @@ where
             entities: HashMap::default(),
             creators: Vec::new(),
             on_late: Box::new(|late, cx| {
-                log::warn!("`{}`: {late}", cx.service().path());
+                log_warn!("`{}`: {late}", cx.service().path());
                 Ok(())
             }),
             on_finish: Box::new(|_, _, _, _| Ok(())),
+            on_unfinished: None,
+            made: None,
         }
     }
 
@@ -188,9 +202,22 @@ where
         self
     }
 
+    /// Gets each machine that is not final when the dispatcher stops or the router is removed: its
+    /// id, state and data, and what is left of its state's timeout. The oldest machine comes first.
+    ///
+    /// Such machines are counted, and are no failure. An error of the callback is one.
+    #[must_use]
+    pub fn on_unfinished(
+        mut self,
+        callback: impl FnMut(I, S, D, Option<Duration>) -> Result<()> + Send + 'static,
+    ) -> Self {
+        self.on_unfinished = Some(Box::new(callback));
+        self
+    }
+
     #[cold]
     fn late(&mut self, to: &To<I, E>, state: Option<S>, cx: &mut EventContext) -> Result<()> {
-        cx.count::<To<I, E>>(|counters| counters.late.raise());
+        cx.cursor.shared.count::<To<I, E>>(|route| route.counters.late.raise());
         (self.on_late)(Late { id: &to.id, event: &to.event, state }, cx)
     }
 
@@ -225,7 +252,9 @@ where
             }
             _ => match Self::timeout(&self.table, &to.id, state, cx) {
                 Ok(timeout) => {
-                    self.entities.insert(to.id.clone(), Entity { machine, timeout });
+                    let (_, made) = self.made.get_or_insert_with(|| (cx.cursor.shared.clone(), 0));
+                    *made += 1;
+                    self.entities.insert(to.id.clone(), Entity { machine, timeout, number: *made });
                     return Ok(());
                 }
                 Err(error) => Err(error),
@@ -244,14 +273,9 @@ where
         cx: &EventContext,
     ) -> Result<Timeout> {
         let Some((delay, event)) = table.timeout(state) else { return Ok(Timeout(None)) };
-        match cx.post_after(To { id: id.clone(), event: event() }, delay) {
-            // The router has been removed and is working off the events from before that, or a stop,
-            // which cancels all timers, has gone on without this event.
-            Err(refused) if matches!(refused.reason(), Reason::NoHandler | Reason::Stopped) => {
-                Ok(Timeout(None))
-            }
-            set => Ok(Timeout(Some(set?))),
-        }
+        let (to, shared) = (To { id: id.clone(), event: event() }, &cx.cursor.shared);
+        let timer = Timer::set::<To<I, E>, _, _>(shared, to, delay, Kind::StateTimeout, Once::new);
+        Ok(Timeout(Some(timer?)))
     }
 
     fn forget(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
@@ -292,13 +316,28 @@ where
     }
 }
 
-impl<I, S, E, D> Drop for Router<I, S, E, D> {
+impl<I, S: State, E: Event, D> Drop for Router<I, S, E, D> {
     fn drop(&mut self) {
-        drop_apart(self.entities.drain().flat_map(|(id, entity)| [erase(id), erase(entity)]));
+        let Some((shared, _)) = self.made.take() else { return };
+        let parts = &shared.parts;
+        shared.inbox.lock().unfinished_machines += self.entities.len() as u64;
+        let mut entities: Vec<_> = self.entities.drain().collect();
+        entities.sort_unstable_by_key(|(_, entity)| entity.number);
+        for (id, Entity { machine, timeout, .. }) in entities {
+            let left = timeout.0.as_ref().map(|timer| timer.due() - parts.life.now());
+            parts.identity.dispose(timeout);
+            if let Some(callback) = &mut self.on_unfinished {
+                let state = machine.state();
+                parts.handover.give_state(|| callback(id, state, machine.into_data(), left));
+            } else {
+                parts.identity.dispose(id);
+                parts.identity.dispose(machine);
+            }
+        }
     }
 }
 
-impl<I, S, E, D> Debug for Router<I, S, E, D> {
+impl<I, S: State, E: Event, D> Debug for Router<I, S, E, D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Router").field("machines", &self.entities.len()).finish_non_exhaustive()
     }

@@ -5,18 +5,26 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::Runtime;
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::sync::thread;
-use creel_tasks::pool::State;
+use creel_core::{Awaited, Needs, Runtime, WaitError, note_held_value};
+use creel_engine::{Parts, Pool, Stage, State};
 
-use crate::notice::{MAX_NOTICES, Notice};
-use crate::record::{Record, Verdict};
-use crate::{JobError, JobId, SchedulerHandle};
+use crate::error::JobError;
+use crate::id::JobId;
+use crate::job_shared::{AttemptResult, JobShared};
+use crate::job_table::JobTable;
+use crate::notification::{MAX_NOTIFICATIONS, Notification};
+use crate::outcome::Outcome;
+use crate::plan::NOTIFYING;
+
+/// The scheduler that a job is in.
+pub(crate) fn pool_of(job: &JobShared) -> &Arc<Pool<JobTable>> {
+    job.body.pool().downcast_ref().expect("a job holds its pool")
+}
 
 /// A running job's view of itself. It is cheap to clone.
 #[derive(Clone)]
-pub struct JobContext(pub(crate) Arc<Record>);
+pub struct JobContext(pub(crate) Arc<JobShared>);
 
 impl JobContext {
     /// The job's id.
@@ -29,18 +37,15 @@ impl JobContext {
         self.0.info().attempts
     }
 
-    /// The scheduler's handle, to submit more jobs with.
-    pub fn scheduler(&self) -> SchedulerHandle {
-        SchedulerHandle::new(&self.0.pool)
-    }
-
-    /// Whether the job should give up: it is cancelled or timed out, or a stop is leaving work undone.
+    /// Whether the job should give up: it is cancelled or timed out, or a stop has run out of
+    /// time or is a [`stop_now`](creel_service::ServiceHandle::stop_now).
     pub fn is_interrupted(&self) -> bool {
         self.interruption().is_some()
     }
 
     fn interruption(&self) -> Option<JobError> {
-        self.0.interruption().or_else(|| self.0.pool.gate.is_halted().then_some(JobError::Stopped))
+        let is_stopped = || pool_of(&self.0).parts.life.stage() >= Stage::Interrupted;
+        self.0.interruption().or_else(|| is_stopped().then_some(JobError::Stopped))
     }
 
     /// Whether the job has been asked to pause.
@@ -48,14 +53,14 @@ impl JobContext {
         self.0.paused.load(SeqCst)
     }
 
-    /// Whether the scheduler has been asked to stop. It still waits for the job, up to its deadline.
+    /// Whether the scheduler has been asked to stop. It still waits for the job, within its budget.
     pub fn is_stopping(&self) -> bool {
-        self.0.pool.is_stopping()
+        pool_of(&self.0).parts.life.is_stopping()
     }
 
     /// Asks the whole tree to stop, and returns at once. Accepted jobs are still run.
     pub fn request_stop(&self) {
-        self.0.pool.service().inspect(|service| service.request_stop());
+        pool_of(&self.0).parts.identity.owner().into_iter().for_each(|owner| owner.request_stop());
     }
 
     /// Waits while the job is paused, and is an error if it is [interrupted](Self::is_interrupted).
@@ -71,17 +76,15 @@ impl JobContext {
     /// error. In a simulation it is an error too: use [`Job::detached`](crate::Job::detached) there.
     pub fn sleep(&self, duration: Duration) -> Result<(), JobError> {
         match self.wait(duration, || false) {
-            Err(JobError::Wait(creel_core::WaitError::TimedOut)) | Ok(()) => self.checkpoint(),
-            error => error,
+            Err(WaitError::TimedOut) | Ok(()) => self.checkpoint(),
+            Err(error) => Err(error.into()),
         }
     }
 
-    fn wait(&self, timeout: Duration, is_over: impl Fn() -> bool) -> Result<(), JobError> {
-        let runtime = self.0.pool.gate.runtime().map(|runtime| &**runtime);
-        let is_over = || is_over() || self.is_interrupted();
-        Ok(self.0.wait_until(timeout, is_over, |signal, left, poll| {
-            Runtime::wait(runtime, signal, left, poll)
-        })?)
+    fn wait(&self, timeout: Duration, is_over: impl Fn() -> bool) -> Result<(), WaitError> {
+        let Parts { identity, life, .. } = &pool_of(&self.0).parts;
+        let is_over = || (is_over() || self.is_interrupted()).then_some(());
+        Runtime::wait(identity.runtime().map(|tree| &**tree), &life.interrupts, timeout, is_over)
     }
 
     /// Says how far the job is, from 0 to 1; other values are clamped, and NaN is ignored. A listener
@@ -92,34 +95,35 @@ impl JobContext {
         }
         self.0.progress.store(progress.clamp(0.0, 1.0).to_bits(), SeqCst);
         if !self.0.progress_is_news.swap(true, SeqCst) {
-            self.tell(Notice::Progress(self.0.clone()));
+            self.notify(Notification::Progress(self.0.clone()));
         }
     }
 
     /// Gives a line to the scheduler's listener. It waits while that is 65,536 updates behind.
     pub fn log(&self, line: impl Into<String>) {
-        let pool = &self.0.pool;
-        let runtime = pool.gate.runtime().map(|runtime| &**runtime);
+        let pool = pool_of(&self.0);
+        let Parts { identity, life, meter, gate, .. } = &pool.parts;
         let has_room = || {
-            let plan = &pool.lock().plan;
-            let is_teller = || plan.teller == Some(thread::current().id());
-            (plan.notices.len() < MAX_NOTICES || pool.gate.is_halted() || is_teller()).then_some(())
+            let is_full = pool.lock().plan.notifications.len() >= MAX_NOTIFICATIONS;
+            (!is_full || life.stage() >= Stage::Interrupted).then_some(())
         };
-        // A job may wait for its own scheduler here, since the spare thread tells. A wait that
-        // cannot be, in a simulation or in a cycle of engines, lets the line in.
-        let _ = match pool.gate.is_own_thread() {
-            true => Runtime::wait(runtime, &pool.gate.changed, Duration::MAX, has_room),
-            false => pool.gate.wait(&pool.gate.changed, Duration::MAX, has_room),
+        let awaited = || {
+            let meter = meter.clone();
+            let needs = Box::new(move || Needs::All(meter.workers_in(|call| call == NOTIFYING)));
+            Awaited { what: format!("the listener of `{}`", identity.path()), needs }
         };
-        self.tell(Notice::Log(self.0.id.clone(), line.into()));
+        // A wait that cannot be, in a simulation or in a cycle, lets the line in.
+        let _ = gate.wait(&life.changed, Duration::MAX, awaited, has_room);
+        self.notify(Notification::Log(self.0.id.clone(), line.into()));
     }
 
     /// Nothing follows a job's final state.
-    fn tell(&self, notice: Notice) {
-        let mut state = self.0.pool.lock();
-        if state.plan.hears_jobs && !self.0.state().is_final() {
-            state.plan.notices.push_back(notice);
-            self.0.pool.announce(state);
+    fn notify(&self, notification: Notification) {
+        let pool = pool_of(&self.0);
+        let mut state = pool.lock();
+        if state.plan.has_job_listener && !self.0.state().is_final() {
+            state.plan.notifications.push_back(notification);
+            pool.unlock_and_wake(state);
         }
     }
 }
@@ -134,14 +138,14 @@ impl fmt::Debug for JobContext {
 #[must_use = "dropping a completion fails its job"]
 pub struct Completion<T> {
     cx: JobContext,
-    verdict: Verdict,
-    result: PhantomData<fn(T)>,
+    result: AttemptResult,
+    value: PhantomData<fn(T)>,
 }
 
 impl<T: 'static> Completion<T> {
-    pub(crate) fn new(cx: &JobContext) -> Self {
-        cx.0.pool.lock().plan.hold(cx.id().number);
-        Self { cx: cx.clone(), verdict: Verdict::Failed, result: PhantomData }
+    pub(crate) fn new(cx: JobContext) -> Self {
+        pool_of(&cx.0).lock().plan.entry(cx.id().number).has_completion = true;
+        Self { cx, result: AttemptResult::None, value: PhantomData }
     }
 
     /// The job's context, to report progress and to learn of a cancel.
@@ -151,25 +155,27 @@ impl<T: 'static> Completion<T> {
 
     /// Gives the job its result, unless it has been cancelled or timed out, and frees its slot.
     pub fn complete(mut self, result: anyhow::Result<T>) {
-        self.verdict = self.cx.0.typed().keep(&self.cx.0, result);
+        let job = &self.cx.0;
+        self.result = Outcome::of(job).keep(job, &pool_of(job).parts, result);
     }
 }
 
 impl<T> Drop for Completion<T> {
     fn drop(&mut self) {
-        let pool = &self.cx.0.pool;
+        let (pool, number) = (pool_of(&self.cx.0), self.cx.id().number);
         let mut state = pool.lock();
         let State { plan, clock, .. } = &mut *state;
-        let halted = pool.gate.is_halted();
-        let ended = plan.release(self.cx.id().number, self.verdict, halted, clock);
-        plan.notices.extend(ended.filter(|_| !plan.reported).map(Notice::Deliver));
-        pool.announce(state);
-        pool.gate.went_idle();
+        plan.entry(number).has_completion = false;
+        let ended = plan.release(number, self.result, clock).filter(|_| plan.stage < Stage::Closed);
+        plan.notifications.extend(ended.map(|entry| Notification::Deliver(entry.shared)));
+        pool.unlock_and_wake(state);
+        pool.parts.life.notify_idle();
     }
 }
 
 impl<T> fmt::Debug for Completion<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        note_held_value();
         f.debug_tuple("Completion").field(self.cx.id()).finish()
     }
 }

@@ -6,70 +6,21 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::WaitError;
+use creel_core::{Awaited, WaitError};
+use creel_engine::Stage;
 
-use crate::record::Record;
-use crate::state::Cancel;
-use crate::{JobId, JobInfo, JobState};
-
-/// A job has no result.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum JobError {
-    /// Its last attempt returned this error, or panicked.
-    #[error("the job failed: {0:#}")]
-    Failed(anyhow::Error),
-    /// It was [detached](crate::Job::detached), and its completion was dropped.
-    #[error("the job's completion was dropped")]
-    CompletionDropped,
-    /// It was cancelled.
-    #[error("the job was cancelled")]
-    Cancelled,
-    /// It queued or ran for too long.
-    #[error("the job timed out")]
-    TimedOut,
-    /// A stop left it undone. Its state is [`Cancelled`](JobState::Cancelled).
-    #[error("the scheduler stopped with the job undone")]
-    Stopped,
-    /// The caller must not wait.
-    #[error(transparent)]
-    Wait(#[from] WaitError),
-}
-
-impl JobError {
-    /// The job's own error, with its chain of causes, if it [failed](Self::Failed). Otherwise this error.
-    ///
-    /// ```
-    /// # use creel_scheduler::JobError;
-    /// let failed = JobError::Failed(anyhow::Error::new(std::fmt::Error).context("no report"));
-    /// let cause = failed.into_cause();
-    /// assert!(cause.to_string() == "no report" && cause.is::<std::fmt::Error>());
-    /// assert!(matches!(JobError::TimedOut.into_cause().downcast(), Ok(JobError::TimedOut)));
-    /// ```
-    pub fn into_cause(self) -> anyhow::Error {
-        match self {
-            Self::Failed(cause) => cause,
-            other => other.into(),
-        }
-    }
-}
-
-/// What a cancel has achieved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cancellation {
-    /// The job is cancelled, and no attempt of it runs from now on.
-    Prevented,
-    /// The job is cancelled after its start. Its attempt, unless it has yet to call the closure,
-    /// learns of that through its context, and holds its slot until it returns. What it returns is
-    /// dropped.
-    Interrupted,
-    /// The job had ended already, and stays as it is.
-    TooLate,
-}
+use crate::context::pool_of;
+use crate::error::JobError;
+use crate::id::{JobId, JobInfo};
+use crate::job_shared::JobShared;
+use crate::job_table::Cancellation;
+use crate::notification::Notification;
+use crate::outcome::Outcome;
+use crate::state::{Cancel, JobState};
 
 /// Watches, cancels, pauses and resumes a job. It is cheap to clone.
 #[derive(Clone)]
-pub struct JobControl(pub(crate) Arc<Record>);
+pub struct JobControl(pub(crate) Arc<JobShared>);
 
 impl JobControl {
     /// The job's id.
@@ -90,11 +41,12 @@ impl JobControl {
     /// Cancels the job. A cancel and a start are decided one after the other, never both.
     #[doc(alias = "kill")]
     pub fn cancel(&self) -> Cancellation {
-        let pool = &self.0.pool;
+        let pool = pool_of(&self.0);
         let mut state = pool.lock();
         let cancellation = state.plan.interrupt(self.id().number, Cancel.into());
-        pool.announce(state);
-        pool.gate.made_room();
+        pool.unlock_and_wake(state);
+        pool.parts.life.interrupts.notify();
+        pool.parts.life.notify_idle();
         cancellation
     }
 
@@ -111,31 +63,34 @@ impl JobControl {
     }
 
     fn set_paused(&self, paused: bool) {
-        let mut state = self.0.pool.lock();
+        let pool = pool_of(&self.0);
+        let mut state = pool.lock();
         state.plan.pause_job(self.id().number, paused);
-        self.0.pool.announce(state);
+        pool.unlock_and_wake(state);
+        pool.parts.life.interrupts.notify();
+        pool.parts.life.notify_room();
     }
 
-    /// Waits at most `timeout` for the job's final state. In one of the scheduler's own jobs or
-    /// callbacks it is an error, unless the job has ended. In another engine's callback it waits,
-    /// unless that would close a cycle.
-    #[doc(alias = "wait_timeout")]
+    /// Waits at most `timeout` for the job's final state. In a callback that is an error if the job
+    /// could only end after that callback.
     pub fn wait_final(&self, timeout: Duration) -> Result<JobState, WaitError> {
-        let (pool, number) = (&self.0.pool, self.id().number);
-        let has_ended = || {
-            // The scheduler's own stop would end the job too, but that may be waiting for the caller.
-            if pool.gate.is_halted() {
-                let plan = &mut pool.lock().plan;
-                if plan.awaits_attempt(number) {
-                    plan.abandon(number);
+        let (pool, number) = (pool_of(&self.0), self.id().number);
+        let awaited = || {
+            let pool = pool.clone();
+            let needs = Box::new(move || pool.lock().plan.end_needs(number, &pool.parts.meter));
+            Awaited { what: format!("job `{}`", self.id()), needs }
+        };
+        pool.parts.gate.wait(&self.0.ended, timeout, awaited, || {
+            // The hand-over would end the job too, but the caller may be what that waits for.
+            if pool.parts.life.is_halted() {
+                let mut state = pool.lock();
+                if state.plan.jobs.get(number).is_some_and(|entry| !entry.has_worker) {
+                    state.plan.leave_unfinished(number);
+                    pool.unlock_and_wake(state);
                 }
             }
-            self.state().is_final()
-        };
-        self.0.wait_until(timeout, has_ended, |signal, left, poll| {
-            pool.gate.wait(signal, left, poll)
-        })?;
-        Ok(self.state())
+            Some(self.state()).filter(|state| state.is_final())
+        })
     }
 }
 
@@ -145,16 +100,16 @@ impl fmt::Debug for JobControl {
     }
 }
 
-/// The right to a job's outcome. It derefs to the job's [`JobControl`]. Dropping it leaves the job
-/// running.
+/// Waits for a job's outcome, or passes that to a callback. The handle derefs to the job's
+/// [`JobControl`]. Dropping the handle leaves the job running.
 pub struct JobHandle<T> {
     control: JobControl,
     result: PhantomData<fn() -> T>,
 }
 
 impl<T: 'static> JobHandle<T> {
-    pub(crate) fn new(record: Arc<Record>) -> Self {
-        Self { control: JobControl(record), result: PhantomData }
+    pub(crate) fn new(shared: Arc<JobShared>) -> Self {
+        Self { control: JobControl(shared), result: PhantomData }
     }
 
     /// A control for another thread, or to keep after the handle is used up.
@@ -162,26 +117,43 @@ impl<T: 'static> JobHandle<T> {
         self.control.clone()
     }
 
-    /// Waits for the job's outcome. In one of the scheduler's own jobs or callbacks it is an error,
-    /// unless the job has ended. To wait with a timeout, call
-    /// [`wait_final`](JobControl::wait_final) first.
+    /// Waits for the job's outcome. In a callback that the job could only end after, this is an
+    /// error. [`wait_timeout`](Self::wait_timeout) keeps the handle for another try.
     ///
-    /// In a handler it holds up every event, and in a simulation no callback can wait: use
+    /// In a handler this holds up every event, and in a simulation no callback can wait: use
     /// [`on_complete`](Self::on_complete) there.
     pub fn wait(self) -> Result<T, JobError> {
-        self.wait_final(Duration::MAX)?;
-        self.0.typed().take_outcome(&self.0)
+        self.wait_timeout(Duration::MAX)
     }
 
-    /// Gives the outcome to `callback`, exactly once: in turn with the scheduler's listeners or, if
-    /// the job has ended, now. Posting it from there is how an outcome becomes an event.
+    /// As [`wait`](Self::wait), but waits at most `timeout`. After [`JobError::Wait`] the outcome is
+    /// kept for a later call. Once it has been returned, the error is [`JobError::Taken`].
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<T, JobError> {
+        self.wait_final(timeout)?;
+        Outcome::of(&self.0).take(&self.0)
+    }
+
+    /// Gives the outcome to `callback`, exactly once, in turn with the scheduler's listeners. Once
+    /// the scheduler has stopped, that is now. Posting from there is how an outcome becomes an event.
     ///
     /// An error or a panic in the callback fails the scheduler, because the outcome would be lost.
     pub fn on_complete(
         self,
         callback: impl FnOnce(Result<T, JobError>) -> anyhow::Result<()> + Send + 'static,
     ) -> JobControl {
-        self.0.typed().set_callback(&self.0, Box::new(callback));
+        let (job, pool) = (&self.0, pool_of(&self.0));
+        Outcome::of(job).set_callback(Box::new(callback));
+        let mut state = pool.lock();
+        if state.plan.stage == Stage::Closed {
+            drop(state);
+            job.body.call_back(job);
+        } else if job.state().is_final() {
+            state.plan.notifications.push_back(Notification::Deliver(job.clone()));
+            pool.unlock_and_wake(state);
+        } else {
+            state.plan.entry(job.id.number).has_callback = true;
+            drop(state);
+        }
         self.control
     }
 }

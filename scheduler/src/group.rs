@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Stats, Time};
-use creel_tasks::pool::{KeyHash, KeyTable};
+use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Time};
+use creel_engine::{KeyHash, KeyTable, Stats};
 use smol_str::SmolStr;
 
-use crate::GroupChange;
-use crate::lines::{Few, SlotQueue};
+use crate::collections::{SlotQueue, SmallSet};
 
 const MAX_WEIGHT: u32 = 10_000;
 /// The virtual time between two starts of a group of weight 1.
@@ -81,11 +80,21 @@ pub struct GroupInfo {
     pub stats: Stats,
 }
 
+/// What a group's listener hears.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GroupChange {
+    /// The group has appeared.
+    Created,
+    /// It has been destroyed, or forgotten for being idle.
+    Removed,
+}
+
 /// A job's place in its group.
 pub(crate) type Rank = (Reverse<i32>, u64);
 
 #[derive(Clone, Copy)]
-enum Line {
+enum Standing {
     None,
     /// It may start a job, and has this place among those that may.
     Ready(DeadlineKey),
@@ -95,17 +104,17 @@ enum Line {
 pub(crate) struct Group {
     pub(crate) limits: GroupLimits,
     /// The jobs that could start.
-    pub(crate) queue: Few<Rank>,
+    pub(crate) queue: SmallSet<Rank>,
     /// The numbers of all its other jobs: running, backing off or paused.
-    pub(crate) others: Few<u64>,
+    pub(crate) others: SmallSet<u64>,
     pub(crate) running: usize,
     pub(crate) paused: bool,
     /// Its limits were set on it, so it is not forgotten.
     pub(crate) pinned: bool,
     /// It has been destroyed, and goes once its last attempt has returned.
-    pub(crate) doomed: bool,
+    pub(crate) destroyed: bool,
     pub(crate) stats: Stats,
-    line: Line,
+    standing: Standing,
 }
 
 impl Group {
@@ -134,7 +143,7 @@ impl Groups {
             ready: DeadlineQueue::default(),
             virtual_now: Time::ZERO,
             idle: SlotQueue::new(),
-            keep_idle: 1024,
+            keep_idle: usize::MAX,
             changes: None,
         }
     }
@@ -147,7 +156,7 @@ impl Groups {
     pub(crate) fn open(&mut self, hash: KeyHash, name: &str, limits: GroupLimits) -> u32 {
         if let Some(slot) = self.find(hash, name) {
             let group = &mut self.table[slot];
-            if std::mem::take(&mut group.doomed) {
+            if std::mem::take(&mut group.destroyed) {
                 group.limits = limits;
             }
             return slot;
@@ -156,14 +165,14 @@ impl Groups {
         self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
         let group = Group {
             limits,
-            queue: Few::new(),
-            others: Few::new(),
+            queue: SmallSet::new(),
+            others: SmallSet::new(),
             running: 0,
             paused: false,
             pinned: false,
-            doomed: false,
+            destroyed: false,
             stats: Stats::default(),
-            line: Line::None,
+            standing: Standing::None,
         };
         self.table.insert(hash, name, group)
     }
@@ -175,20 +184,20 @@ impl Groups {
             !group.paused && !group.queue.is_empty() && group.running < group.limits.max_running;
         let is_idle =
             group.queue.is_empty() && group.others.is_empty() && !group.paused && !group.pinned;
-        match group.line {
-            Line::Ready(_) if is_ready => return,
-            Line::Ready(place) => _ = self.ready.remove(place),
-            Line::Idle => self.idle.remove(slot),
-            Line::None => {}
+        match group.standing {
+            Standing::Ready(_) if is_ready => return,
+            Standing::Ready(place) => _ = self.ready.remove(place),
+            Standing::Idle => self.idle.remove(slot),
+            Standing::None => {}
         }
-        group.line = Line::None;
+        group.standing = Standing::None;
         if is_ready {
             let turn = self.virtual_now + STRIDE / group.limits.weight;
-            group.line = Line::Ready(self.ready.insert(turn, slot));
-        } else if is_idle && group.doomed {
+            group.standing = Standing::Ready(self.ready.insert(turn, slot));
+        } else if is_idle && group.destroyed {
             self.remove(slot);
         } else if is_idle {
-            group.line = Line::Idle;
+            group.standing = Standing::Idle;
             self.idle.push(slot);
             if self.idle.len() > self.keep_idle
                 && let Some(oldest) = self.idle.pop()
@@ -213,7 +222,7 @@ impl Groups {
         let (place, slot) = self.ready.remove_nth(skip.min(self.ready.len().checked_sub(1)?))?;
         self.virtual_now = self.virtual_now.max(place.time().min(self.ready.next_time()));
         let group = &mut self.table[slot];
-        group.line = Line::None;
+        group.standing = Standing::None;
         let (_, number) = group.queue.pop_first()?;
         group.others.insert(number);
         group.running += 1;

@@ -3,19 +3,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::pause_for;
-use creel_core::{InvalidSetting, Limits, Patience, Reason, Refused, Stage};
-use creel_tasks::pool::{KeyHash, Pool, State};
-use creel_tasks::pool_queries;
+use creel_core::{InvalidSetting, Needs, Reason, Refused, WaitError};
+use creel_engine::{EngineStatus, Limits, NeedsFn, Pool, Stage, State, Wait};
 
-use crate::builder::FIFO_GROUP;
-use crate::group::Group;
-use crate::ledger::Ledger;
-use crate::notice::MAX_NOTICES;
-use crate::record::Record;
+use crate::context::{JobContext, pool_of};
+use crate::control::{JobControl, JobHandle};
+use crate::group::{Group, GroupInfo, GroupLimits};
+use crate::id::{JobId, JobInfo};
+use crate::job::Job;
+use crate::job_shared::JobShared;
+use crate::job_table::JobTable;
+use crate::notification::{Labels, MAX_NOTIFICATIONS};
 use crate::state::Cancel;
-use crate::{GroupInfo, GroupLimits, Job, JobContext, JobControl, JobHandle, JobId, JobInfo, Mode};
+use crate::work::TypedJob;
 
-/// A submitter that is this many jobs ahead of the workers gives way to them, once in this many.
+/// Once in this many jobs, a submitter that is this many ahead of the workers lets them catch up.
 const STRIDE: u64 = 512;
 
 type Submitted<T> = Result<JobHandle<T>, Refused<Job<T>>>;
@@ -23,28 +25,19 @@ type Submitted<T> = Result<JobHandle<T>, Refused<Job<T>>>;
 /// Submits jobs to a [`Scheduler`](crate::Scheduler) and manages its groups. It is cheap to clone,
 /// and works before the scheduler has started.
 ///
-/// In [`Mode::Fifo`], every group name stands for the one group.
+/// In [`Mode::Fifo`](crate::Mode::Fifo), every group name stands for the one group.
 #[derive(Clone)]
-pub struct SchedulerHandle(Arc<Pool<Ledger>>);
+pub struct SchedulerHandle(Arc<Pool<JobTable>>);
 
-impl Ledger {
-    fn group_name<'a>(&self, name: &'a str) -> &'a str {
-        if self.grouping.mode == Mode::Fifo { FIFO_GROUP } else { name }
-    }
-
-    fn find_group(&self, name: &str) -> Option<u32> {
-        let name = self.group_name(name);
-        self.groups.find(KeyHash::of(name), name)
-    }
-
-    fn open_group(&mut self, name: &str, limits: GroupLimits) -> u32 {
-        let name = self.group_name(name);
-        self.groups.open(KeyHash::of(name), name, limits)
+impl JobContext {
+    /// The scheduler's handle, to submit more jobs with.
+    pub fn scheduler(&self) -> SchedulerHandle {
+        SchedulerHandle::new(pool_of(&self.0))
     }
 }
 
 impl SchedulerHandle {
-    pub(crate) fn new(pool: &Arc<Pool<Ledger>>) -> Self {
+    pub(crate) fn new(pool: &Arc<Pool<JobTable>>) -> Self {
         Self(pool.clone())
     }
 
@@ -54,7 +47,7 @@ impl SchedulerHandle {
         group: &str,
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Submitted<T> {
-        self.admit_named(group, Job::new(work), Patience::FOREVER)
+        self.admit_named(group, Job::new(work), Wait::FOREVER)
     }
 
     /// As [`submit`](Self::submit), but a full queue refuses the job at once, on any thread.
@@ -63,7 +56,7 @@ impl SchedulerHandle {
         group: &str,
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Submitted<T> {
-        self.admit_named(group, Job::new(work), Patience::None)
+        self.admit_named(group, Job::new(work), Wait::None)
     }
 
     /// As [`submit`](Self::submit), but waits at most `timeout` for room.
@@ -73,31 +66,27 @@ impl SchedulerHandle {
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
         timeout: Duration,
     ) -> Submitted<T> {
-        self.admit_named(group, Job::new(work), Patience::For(timeout))
+        self.admit_named(group, Job::new(work), Wait::For(timeout))
     }
 
     /// Only a job that is handed back needs its own copy of the name.
-    fn admit_named<T: Send + 'static>(
-        &self,
-        group: &str,
-        job: Job<T>,
-        patience: Patience,
-    ) -> Submitted<T> {
-        self.admit(group, job, patience).map_err(|refused| refused.map(|job| job.group(group)))
+    fn admit_named<T: Send + 'static>(&self, group: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
+        self.admit(group, job, wait).map_err(|refused| refused.map(|job| job.group(group)))
     }
 
     /// Submits a job, and waits while its group's queue or the scheduler is full.
     ///
-    /// It does not wait in the scheduler's own jobs and callbacks, nor where two engines would wait
-    /// for each other: there it goes over the limit. It is refused if there is no room before
-    /// start, and once the scheduler is stopping, except on the tree's own threads.
+    /// A callback waits only while a worker is making room, and never in the scheduler's own. Otherwise, as when the
+    /// slots are held by [detached](Job::detached) jobs, it goes over the limit. The job is refused
+    /// if there is no room before start, and once the scheduler is stopping, except on the threads of
+    /// the services that stop with it.
     pub fn submit_job<T: Send + 'static>(&self, job: Job<T>) -> Submitted<T> {
         self.submit_job_timeout(job, Duration::MAX)
     }
 
     /// As [`submit_job`](Self::submit_job), but a full queue refuses the job at once, on any thread.
     pub fn try_submit_job<T: Send + 'static>(&self, job: Job<T>) -> Submitted<T> {
-        self.admit(&self.group_of(&job), job, Patience::None)
+        self.admit(&self.group_of(&job), job, Wait::None)
     }
 
     /// As [`submit_job`](Self::submit_job), but waits at most `timeout` for room.
@@ -106,13 +95,15 @@ impl SchedulerHandle {
         job: Job<T>,
         timeout: Duration,
     ) -> Submitted<T> {
-        self.admit(&self.group_of(&job), job, Patience::For(timeout))
+        self.admit(&self.group_of(&job), job, Wait::For(timeout))
     }
 
     fn group_of<T>(&self, job: &Job<T>) -> String {
         job.group.clone().unwrap_or_else(|| {
             let group_by = self.0.lock().plan.grouping.group_by.clone();
-            group_by.map_or_else(|| "default".to_owned(), |group_by| group_by(&job.labels))
+            let no_labels = Labels::new();
+            let labels = job.options.as_ref().map_or(&no_labels, |options| &options.labels);
+            group_by.map_or_else(|| "default".to_owned(), |group_by| group_by(labels))
         })
     }
 
@@ -125,54 +116,76 @@ impl SchedulerHandle {
         factory.map_or_else(GroupLimits::default, |factory| factory(name)).check()
     }
 
-    fn admit<T: Send + 'static>(
-        &self,
-        name: &str,
-        job: Job<T>,
-        patience: Patience,
-    ) -> Submitted<T> {
-        let gate = &self.0.gate;
-        let admitted = gate.admit("Job", job, patience, |job, over| {
-            let mut state = self.0.lock();
-            let mut slot = state.plan.find_group(name);
-            let mut limits = GroupLimits::default();
-            let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].doomed);
-            if is_new && state.plan.grouping.limits.is_some() {
-                drop(state);
-                match self.first_limits(name) {
-                    Ok(first) => limits = first,
-                    Err(_) => return Err((job, Reason::InvalidLimits)),
+    fn admit<T: Send + 'static>(&self, name: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
+        let (parts, gate) = (&self.0.parts, &self.0.parts.gate);
+        let admitted = gate.admit(
+            "Job",
+            job,
+            wait,
+            || self.room_needs(name),
+            |job, may_exceed| {
+                let mut state = self.0.lock();
+                let mut slot = state.plan.find_group(name);
+                let mut limits = GroupLimits::default();
+                let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
+                if is_new && state.plan.grouping.limits.is_some() {
+                    drop(state);
+                    match self.first_limits(name) {
+                        Ok(first) => limits = first,
+                        Err(_) => return Err((job, Reason::InvalidLimits)),
+                    }
+                    state = self.0.lock();
+                    slot = state.plan.find_group(name);
                 }
-                state = self.0.lock();
-                slot = state.plan.find_group(name);
-            }
-            let State { plan, clock, .. } = &mut *state;
-            // A listener that is far behind holds submitters back.
-            let depth = plan.jobs.len() + plan.notices.len().saturating_sub(MAX_NOTICES);
-            let mut verdict = gate.judge(over, depth, 1, plan.limits);
-            if let Some(group) = slot.map(|slot| &plan.groups.table[slot]) {
-                let queue = Limits { capacity: group.limits.max_queued, headroom: usize::MAX };
-                verdict = verdict.and_then(|()| gate.judge(over, group.queued(), 1, queue));
-            }
-            if let Err(reason) = verdict {
-                return Err((job, reason));
-            }
-            let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
-            let group = plan.groups.table.key(slot).clone();
-            let id = JobId { group, number: plan.stats.accepted + 1 };
-            let record: Arc<Record> = Record::new(id, self.0.clone(), job.work);
-            plan.accept(record.clone(), slot, job.priority, job.terms, clock);
-            let is_ahead =
-                record.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
-            self.0.announce(state);
-            if is_ahead {
-                self.keep_pace();
-            }
-            Ok(JobHandle::new(record))
-        });
+                let State { plan, clock, .. } = &mut *state;
+                // A listener that is far behind holds submitters back.
+                let depth =
+                    plan.jobs.len() + plan.notifications.len().saturating_sub(MAX_NOTIFICATIONS);
+                let mut checked = gate.check(may_exceed, depth, 1, parts.gate.limits());
+                if let Some(group) = slot.map(|slot| &plan.groups.table[slot]) {
+                    let queue = Limits { capacity: group.limits.max_queued, headroom: usize::MAX };
+                    checked =
+                        checked.and_then(|()| gate.check(may_exceed, group.queued(), 1, queue));
+                }
+                if let Err(reason) = checked {
+                    return Err((job, reason));
+                }
+                let slot =
+                    slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
+                let group = plan.groups.table.key(slot).clone();
+                let id = JobId { group, number: plan.stats.accepted + 1 };
+                let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.work));
+                plan.accept(shared.clone(), slot, job.priority, job.options, clock);
+                let is_ahead =
+                    shared.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
+                self.0.unlock_and_wake(state);
+                if is_ahead {
+                    self.keep_pace();
+                }
+                Ok(JobHandle::new(shared))
+            },
+        );
         admitted.inspect_err(|_| {
             let plan = &mut self.0.lock().plan;
             plan.find_group(name).inspect(|&slot| plan.groups.table[slot].stats.refused += 1);
+        })
+    }
+
+    /// A full group gets room when one of its jobs starts, and a full scheduler when any job ends.
+    fn room_needs(&self, name: &str) -> NeedsFn {
+        let (pool, name, pool_needs) = (self.0.clone(), name.to_owned(), self.0.room_needs());
+        Box::new(move || {
+            let group_needs = |plan: &JobTable| {
+                let slot = plan.find_group(&name)?;
+                let group =
+                    Some(&plan.groups.table[slot]).filter(|g| g.queued() >= g.limits.max_queued)?;
+                Some(match group.paused || group.queue.is_empty() {
+                    true => Needs::Any(Vec::new()),
+                    false => plan.start_needs(slot, &pool.parts.meter),
+                })
+            };
+            let needs = group_needs(&pool.lock().plan);
+            needs.unwrap_or_else(&pool_needs)
         })
     }
 
@@ -180,10 +193,9 @@ impl SchedulerHandle {
     /// gains nothing, and once it outgrows the caches each costs several times as much.
     #[cold]
     fn keep_pace(&self) {
-        let gate = &self.0.gate;
-        let is_real = gate.runtime().is_some_and(|runtime| runtime.simulator().is_none());
+        let has_threads = self.0.parts.life.is_started() && !self.0.parts.identity.is_simulated();
         let mut finished = None;
-        for _ in 0..if is_real && gate.is_started() { 16 } else { 0 } {
+        for _ in 0..if has_threads { 16 } else { 0 } {
             let (now, backlog) = {
                 let plan = &self.0.lock().plan;
                 (plan.stats.finished, plan.jobs.len())
@@ -198,7 +210,7 @@ impl SchedulerHandle {
     /// A job that is under way or in the history. Looking creates nothing.
     pub fn job(&self, id: &JobId) -> Option<JobInfo> {
         let plan = &self.0.lock().plan;
-        let live = plan.jobs.get(id.number).map(|entry| entry.record.info());
+        let live = plan.jobs.get(id.number).map(|entry| entry.shared.info());
         let past = || plan.history.iter().rfind(|info| info.id.number == id.number).cloned();
         live.or_else(past).filter(|info| info.id == *id)
     }
@@ -206,8 +218,8 @@ impl SchedulerHandle {
     /// The control of a job that is under way.
     pub fn control(&self, id: &JobId) -> Option<JobControl> {
         let plan = &self.0.lock().plan;
-        let entry = plan.jobs.get(id.number).filter(|entry| entry.record.id == *id)?;
-        Some(JobControl(entry.record.clone()))
+        let entry = plan.jobs.get(id.number).filter(|entry| entry.shared.id == *id)?;
+        Some(JobControl(entry.shared.clone()))
     }
 
     /// The groups, sorted by name.
@@ -258,14 +270,14 @@ impl SchedulerHandle {
     ) {
         let mut state = self.0.lock();
         let plan = &mut state.plan;
-        let first_limits = first_limits.filter(|_| self.0.gate.stage() != Stage::Closed);
+        let first_limits = first_limits.filter(|_| !self.0.parts.life.is_closed());
         let opened = first_limits.map(|limits| plan.open_group(name, limits));
         if let Some(slot) = opened.or_else(|| plan.find_group(name)) {
-            change(&mut plan.groups.table[slot], plan.draining);
+            change(&mut plan.groups.table[slot], plan.stage != Stage::Open);
             plan.place(slot);
         }
-        self.0.announce(state);
-        self.0.gate.made_room();
+        self.0.unlock_and_wake(state);
+        self.0.parts.life.notify_room();
     }
 
     /// Cancels all of a group's jobs, and forgets its limits and its pause. The group goes once its
@@ -276,23 +288,47 @@ impl SchedulerHandle {
         let Some(slot) = plan.find_group(name) else { return false };
         let group = &mut plan.groups.table[slot];
         // Pinned until its jobs are cancelled, or the last of them would free the slot.
-        (group.doomed, group.paused, group.pinned) = (true, false, true);
+        (group.destroyed, group.paused, group.pinned) = (true, false, true);
         let queued = group.queue.iter().map(|(_, number)| number);
         for number in queued.chain(group.others.iter()).collect::<Vec<_>>() {
             plan.interrupt(number, Cancel.into());
         }
         plan.groups.table[slot].pinned = false;
         plan.place(slot);
-        self.0.announce(state);
-        self.0.gate.made_room();
+        self.0.unlock_and_wake(state);
+        self.0.parts.life.interrupts.notify();
+        self.0.parts.life.notify_idle();
         true
     }
 
-    pool_queries!(0);
+    /// Waits until nothing is pending or running.
+    ///
+    /// It is an error in one of the engine's own callbacks, before start, and if work is unfinished.
+    /// In another engine's callback it waits, unless that would close a cycle.
+    pub fn wait_idle(&self) -> Result<(), WaitError> {
+        self.0.wait_idle(Duration::MAX)
+    }
+
+    /// As [`wait_idle`](Self::wait_idle), but waits at most `timeout`.
+    pub fn wait_idle_timeout(&self, timeout: Duration) -> Result<(), WaitError> {
+        self.0.wait_idle(timeout)
+    }
+
+    /// Whether the engine has been asked to stop. That stays true afterwards.
+    ///
+    /// A stop waits for follow-ups, so work that submits itself again should check this first.
+    pub fn is_stopping(&self) -> bool {
+        self.0.parts.life.is_stopping()
+    }
+
+    /// The engine's counters, and the callbacks that are running.
+    pub fn status(&self) -> EngineStatus {
+        self.0.full_status()
+    }
 }
 
 impl fmt::Debug for SchedulerHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SchedulerHandle").field(&self.0.gate.path()).finish()
+        f.debug_tuple("SchedulerHandle").field(&self.0.parts.identity.path()).finish()
     }
 }

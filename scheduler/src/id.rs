@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use smol_str::SmolStr;
 
-use crate::JobState;
+use crate::state::JobState;
 
 /// A job's group and a number that its scheduler never uses again. It prints and parses as
 /// `group_17`.

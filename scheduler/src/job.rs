@@ -1,34 +1,11 @@
-use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use creel_core::RetryPolicy;
 
-use crate::{Completion, JobContext};
-
-type Once<T> = dyn FnOnce(&JobContext) -> anyhow::Result<T> + Send;
-type Many<T> = dyn FnMut(&JobContext) -> anyhow::Result<T> + Send;
-type Detached<T> = dyn FnOnce(Completion<T>) -> anyhow::Result<()> + Send;
-
-pub(crate) enum Work<T> {
-    Once(Box<Once<T>>),
-    Many(Box<Many<T>>),
-    Detached(Box<Detached<T>>),
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Terms {
-    pub(crate) retry: RetryPolicy,
-    pub(crate) queue_timeout: Duration,
-    pub(crate) run_timeout: Duration,
-}
-
-impl Default for Terms {
-    fn default() -> Self {
-        let retry = RetryPolicy::default().max_retries(0);
-        Self { retry, queue_timeout: Duration::MAX, run_timeout: Duration::MAX }
-    }
-}
+use crate::context::{Completion, JobContext};
+use crate::job_table::JobOptions;
+use crate::work::Work;
 
 /// Work that yields a `T`, with its settings, for
 /// [`submit_job`](crate::SchedulerHandle::submit_job).
@@ -36,10 +13,9 @@ impl Default for Terms {
 pub struct Job<T> {
     pub(crate) work: Work<T>,
     pub(crate) group: Option<String>,
-    pub(crate) labels: BTreeMap<String, String>,
     pub(crate) priority: i32,
     /// Few jobs have any.
-    pub(crate) terms: Option<Box<Terms>>,
+    pub(crate) options: Option<Box<JobOptions>>,
 }
 
 impl<T> Job<T> {
@@ -55,7 +31,7 @@ impl<T> Job<T> {
         work: impl FnMut(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Self {
         let mut job = Self::of(Work::Many(Box::new(work)));
-        job.terms.get_or_insert_default().retry = policy;
+        job.options.get_or_insert_default().retry = policy;
         job
     }
 
@@ -73,7 +49,7 @@ impl<T> Job<T> {
     }
 
     fn of(work: Work<T>) -> Self {
-        Self { work, group: None, labels: BTreeMap::new(), priority: 0, terms: None }
+        Self { work, group: None, priority: 0, options: None }
     }
 
     /// Names the job's group. Without it, [`group_by`](crate::SchedulerBuilder::group_by) does.
@@ -82,9 +58,10 @@ impl<T> Job<T> {
         self
     }
 
-    /// Adds a label, for [`group_by`](crate::SchedulerBuilder::group_by) to compute the group from.
+    /// Adds a label, for [`group_by`](crate::SchedulerBuilder::group_by) to compute the group from,
+    /// and for [`on_unfinished`](crate::SchedulerBuilder::on_unfinished) to submit the job again with.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.labels.insert(key.into(), value.into());
+        self.options.get_or_insert_default().labels.insert(key.into(), value.into());
         self
     }
 
@@ -96,14 +73,14 @@ impl<T> Job<T> {
 
     /// Times the job out if its first attempt has not begun this long after it was accepted.
     pub fn queue_timeout(mut self, timeout: Duration) -> Self {
-        self.terms.get_or_insert_default().queue_timeout = timeout;
+        self.options.get_or_insert_default().queue_timeout = timeout;
         self
     }
 
     /// Times the job out, without a retry, if an attempt takes this long. The attempt learns of it
     /// through its context, and holds its slot until it returns.
     pub fn run_timeout(mut self, timeout: Duration) -> Self {
-        self.terms.get_or_insert_default().run_timeout = timeout;
+        self.options.get_or_insert_default().run_timeout = timeout;
         self
     }
 }
@@ -112,7 +89,7 @@ impl<T> fmt::Debug for Job<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Job")
             .field("group", &self.group)
-            .field("labels", &self.labels)
+            .field("labels", &self.options.as_ref().map(|options| &options.labels))
             .field("priority", &self.priority)
             .finish_non_exhaustive()
     }

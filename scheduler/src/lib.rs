@@ -2,27 +2,34 @@
 //!
 //! Depend on the `creel` crate, which re-exports these names and has the tutorial.
 
-mod builder;
+mod collections;
 mod context;
 mod control;
+mod error;
 mod group;
 mod handle;
 mod id;
+mod id_map;
 mod job;
-mod ledger;
-mod lines;
-mod notice;
-mod numbered;
-mod record;
+mod job_shared;
+mod job_table;
+mod mode;
+mod notification;
+mod outcome;
+mod plan;
+mod scheduler;
 mod state;
-mod turn;
+mod work;
 
-pub use builder::{Mode, Scheduler, SchedulerBuilder, UnknownMode};
 pub use context::{Completion, JobContext};
-pub use control::{Cancellation, JobControl, JobError, JobHandle};
-pub use group::{GroupInfo, GroupLimits};
+pub use control::{JobControl, JobHandle};
+pub use error::JobError;
+pub use group::{GroupChange, GroupInfo, GroupLimits};
 pub use handle::SchedulerHandle;
 pub use id::{InvalidJobId, JobId, JobInfo};
 pub use job::Job;
-pub use notice::{GroupChange, JobUpdate};
+pub use job_table::Cancellation;
+pub use mode::{Mode, UnknownMode};
+pub use notification::JobUpdate;
+pub use scheduler::{Scheduler, SchedulerBuilder};
 pub use state::JobState;

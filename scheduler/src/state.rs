@@ -34,8 +34,8 @@ impl JobState {
 
     /// Where the table leads. It has no hooks, so a job needs no machine.
     #[inline]
-    pub(crate) fn after(self, step: &Step) -> Option<Self> {
-        TABLE.targets(self, step.kind()).first().copied()
+    pub(crate) fn after(self, event: &JobEvent) -> Option<Self> {
+        TABLE.targets(self, event.kind()).first().copied()
     }
 }
 
@@ -48,10 +48,10 @@ pub(crate) struct Cancel;
 pub(crate) struct Expire;
 
 events! {
-    pub(crate) enum Step { Queue, Start, Retry, Succeed, Fail, Cancel, Expire }
+    pub(crate) enum JobEvent { Queue, Start, Retry, Succeed, Fail, Cancel, Expire }
 }
 
-static TABLE: LazyLock<Table<JobState, Step>> = LazyLock::new(|| {
+static TABLE: LazyLock<Table<JobState, JobEvent>> = LazyLock::new(|| {
     use JobState::*;
     Table::builder(Inited)
         .arc::<Queue>([Inited, WaitForRetry], Scheduled)

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use creel_core::{DeadlineQueue, Time};
 
+use crate::idle::IdleWait;
 use crate::listener::Listener;
 use crate::node::{Node, Origin};
-use crate::{Engine, Failure, InvalidChild, Phase, ServiceState};
+use crate::{Failure, InvalidChild, Phase, ServiceState};
 
 pub(crate) enum Step {
     /// Brings a late child up to its parent's state.
@@ -23,10 +24,18 @@ pub(crate) enum Step {
     Drain,
     /// Makes the node's engine refuse outsiders.
     Seal,
-    /// Waits until the engines of these nodes are idle at once.
-    Quiesce(Box<[Arc<Node>]>),
-    /// Waits until the node's engine is idle, and closes it.
+    /// Begins to wait until the engines of these nodes are idle at once.
+    Quiesce(Arc<[Arc<Node>]>),
+    /// Begins to wait until the node's engine is idle, and then closes it.
     Close,
+    /// Goes on with one of those waits.
+    AwaitIdle(Box<IdleWait>),
+    /// Hands over what the node's engine will not run.
+    HandOver {
+        force: bool,
+    },
+    /// Closes the node's engine, idle or not, and hands over the rest.
+    HandOverAll,
     Stop,
     /// The subtree has stopped: it may leave its parent, or be replaced.
     Retire,
@@ -63,10 +72,12 @@ pub(crate) struct Agenda {
     pub(crate) runner: u64,
     /// When the keeper will look at `running` without being woken.
     pub(crate) keeper_wakes: Time,
+    /// In a simulation, when the wait for idle has to look again.
+    pub(crate) next_look: Time,
     /// Supervisors that wait out a backoff.
     pub(crate) rebuilds: DeadlineQueue<Arc<Node>>,
-    /// The engines that run, for the keeper to sample.
-    pub(crate) engines: Vec<Arc<dyn Engine>>,
+    /// The engines that have started or are stopping.
+    pub(crate) engines: Vec<Arc<Node>>,
     pub(crate) has_listeners: bool,
     /// What is wrong with the tree as it was built. `init` fails with it.
     pub(crate) defect: Option<InvalidChild>,
@@ -112,17 +123,17 @@ impl Agenda {
         if top.is_stopping() {
             return;
         }
-        top.mark_stopping(self.issue(top, Step::Shut));
         let runtime = &top.tree.runtime;
-        // An `init` or `start` without a deadline would hold the stop up for ever.
-        let raising =
-            self.running.as_mut().filter(|r| matches!(r.phase, Phase::Init | Phase::Start));
-        if let Some(running) = raising.filter(|r| r.node.is_stopping()) {
-            let deadline = runtime.now() + running.node.deadlines.stop;
-            if deadline < running.deadline {
-                (running.deadline, running.allowed) = (deadline, running.node.deadlines.stop);
-                runtime.keeper.notify();
-            }
+        let now = runtime.deadline_now();
+        top.mark_stopping(self.issue(top, Step::Shut), None, now);
+        // A step that is under way becomes part of the stop. An `init` or `start` without a deadline
+        // would hold the stop up for ever.
+        if let Some(running) = self.running.as_mut().filter(|r| r.phase != Phase::Idle)
+            && let Some(share) = running.node.budget().map(|budget| budget.next_share())
+            && now + share < running.deadline
+        {
+            (running.deadline, running.allowed) = (now + share, share);
+            runtime.keeper.notify();
         }
         top.tree.changed.notify();
     }

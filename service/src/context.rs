@@ -2,9 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Gate, Role, Runtime};
+use creel_core::{Duty, Runtime};
 
 use crate::node::Node;
+use crate::tree::StopRequest;
 use crate::{Phase, Service, ServiceError, ServiceHandle, StopToken, threads};
 
 /// A service's view of its tree. Hooks get it, and can clone it for their threads.
@@ -42,7 +43,7 @@ impl ServiceContext {
 
     /// Asks the whole tree to stop, and returns at once.
     pub fn request_stop(&self) {
-        self.0.tree.request_stop(&self.0.root(), false);
+        self.0.tree.request_stop(&self.0.root(), StopRequest::default());
     }
 
     /// Whether this service has been asked to stop.
@@ -85,7 +86,7 @@ impl ServiceContext {
         body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<(), ServiceError> {
         let token = self.token(false);
-        threads::spawn_for(&self.0, name.into(), Role::Spawned, move || body(token))
+        threads::spawn_for(&self.0, name.into(), Duty::Spawned, move || body(token))
     }
 
     /// As [`spawn`](Self::spawn), but the token fires only when the `stop` hook is about to run.
@@ -96,7 +97,7 @@ impl ServiceContext {
         body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<(), ServiceError> {
         let token = self.token(true);
-        threads::spawn_for(&self.0, name.into(), Role::Spawned, move || body(token))
+        threads::spawn_for(&self.0, name.into(), Duty::Spawned, move || body(token))
     }
 
     /// Names something that the service is waiting for, until the guard is dropped. It shows in the
@@ -108,23 +109,17 @@ impl ServiceContext {
         Blocker { cx: self.clone(), reason }
     }
 
+    /// The `init` hook of an engine, which only its tree may call.
+    #[doc(hidden)]
+    pub fn check_owns(&self, engine: &creel_engine::Identity) -> anyhow::Result<()> {
+        let owns = self.0.engine().is_some_and(|own| std::ptr::eq(&*own.parts().identity, engine));
+        anyhow::ensure!(owns, "add `{}` as a child; do not call its hooks", engine.name());
+        Ok(())
+    }
+
     #[doc(hidden)]
     pub fn runtime(&self) -> &Arc<Runtime> {
         &self.0.tree.runtime
-    }
-
-    /// Spawns one of an engine's threads, unless the tree is simulated.
-    #[doc(hidden)]
-    pub fn spawn_worker(
-        &self,
-        name: String,
-        gate: &Arc<Gate>,
-        body: impl FnOnce() + Send + 'static,
-    ) -> Result<(), ServiceError> {
-        if self.runtime().simulator().is_some() {
-            return Ok(());
-        }
-        threads::spawn_for(&self.0, name, Role::Worker(gate.clone()), || creel_core::contain(body))
     }
 }
 

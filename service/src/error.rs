@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
-use creel_core::{WaitError, contain};
+use creel_core::{WaitError, contain, log_error};
 
 use crate::ServiceState;
 use crate::node::MAX_DEPTH;
@@ -74,6 +74,8 @@ pub enum Phase {
     Drain,
     /// Waiting for engines to finish accepted work.
     Idle,
+    /// Giving an engine's unfinished work to `on_unfinished`.
+    Handover,
     /// Its `stop` hook, or joining its threads.
     Stop,
     /// Telling a listener of its new state.
@@ -88,6 +90,7 @@ impl fmt::Display for Phase {
             Phase::Run => "its work",
             Phase::Drain => "drain",
             Phase::Idle => "the wait for idle",
+            Phase::Handover => "the hand-over of unfinished work",
             Phase::Stop => "stop",
             Phase::Listener => "a listener",
         })
@@ -110,7 +113,7 @@ struct Cause(Option<anyhow::Error>);
 impl Drop for Cause {
     fn drop(&mut self) {
         if let Err(panic) = contain(|| drop(self.0.take())) {
-            log::error!("the destructor of an error {panic}");
+            log_error!("the destructor of an error {panic}");
         }
     }
 }
@@ -193,7 +196,7 @@ pub enum InvalidChild {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub struct Overrun {
-    /// The deadline.
+    /// The time that the step had: in a stop, its share of the [budget](crate::Deadlines::stop).
     pub deadline: Duration,
     /// What the service was waiting for: its blockers, its threads and its running callbacks.
     pub blockers: Vec<String>,
@@ -204,15 +207,6 @@ impl fmt::Display for Overrun {
         write!(f, "not done after {:?}", self.deadline)?;
         self.blockers.iter().try_for_each(|blocker| write!(f, "; blocked by {blocker}"))
     }
-}
-
-/// The cause of a failure: an engine stopped with accepted work undone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("accepted work was left undone (items: {count})")]
-#[non_exhaustive]
-pub struct Unfinished {
-    /// How many events, tasks or jobs.
-    pub count: u64,
 }
 
 /// The cause of a failure: a supervised child has failed too often.

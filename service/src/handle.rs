@@ -6,7 +6,7 @@ use creel_core::{Runtime, Time, WaitError};
 
 use crate::agenda::Step;
 use crate::node::{Node, Origin, Place};
-use crate::tree::Tree;
+use crate::tree::{StopRequest, Tree};
 use crate::{
     Failure, Phase, Service, ServiceError, ServiceState, StateChange, Status, Subscription,
 };
@@ -116,7 +116,7 @@ impl ServiceHandle {
         operation: Option<u64>,
         is_up: impl Fn() -> bool,
     ) -> Result<(), ServiceError> {
-        self.node.tree.wait(Duration::MAX, |agenda| agenda.done >= operation.unwrap_or(0))?;
+        self.node.tree.wait_for_operation(operation.unwrap_or(0))?;
         if is_up() {
             return Ok(());
         }
@@ -126,20 +126,35 @@ impl ServiceHandle {
 
     /// Stops this service and those below it, and returns their first failure, if there was one.
     ///
-    /// Stop tokens fire; `drain` hooks run in reverse order; the engines finish accepted work;
-    /// `stop` hooks run in reverse order. Each of these has a [deadline](crate::Deadlines), so the
-    /// root's stop always returns; a child's first waits its turn behind other hooks. On a tree
-    /// thread it makes the request and returns `Ok` at once.
+    /// Stop tokens fire; `drain` hooks run in reverse order; the engines finish accepted work, or
+    /// hand it over; `stop` hooks run in reverse order. All of that has one
+    /// [budget](crate::Deadlines::stop), so the root's stop always returns; a child's first waits
+    /// its turn behind other hooks. On a tree thread this makes the request and returns `Ok` at once.
     pub fn stop(&self) -> Result<(), ServiceError> {
+        self.stop_and_wait(false)
+    }
+
+    /// As [`stop`](Self::stop), but every engine starts no more work, and running jobs are
+    /// interrupted. What is left goes to `on_unfinished`. This also cuts short a stop that has begun.
+    pub fn stop_now(&self) -> Result<(), ServiceError> {
+        self.stop_and_wait(true)
+    }
+
+    fn stop_and_wait(&self, now: bool) -> Result<(), ServiceError> {
         let tree = &self.node.tree;
         let waits = !tree.runtime.is_current();
-        tree.request_stop(&self.node, waits);
+        tree.request_stop(&self.node, StopRequest { waits, now });
         if waits { self.wait() } else { Ok(()) }
     }
 
-    /// Asks this service to stop, and returns at once.
+    /// Asks this service to [`stop`](Self::stop), and returns at once.
     pub fn request_stop(&self) {
-        self.node.tree.request_stop(&self.node, false);
+        self.node.tree.request_stop(&self.node, StopRequest::default());
+    }
+
+    /// Asks this service to [`stop_now`](Self::stop_now), and returns at once.
+    pub fn request_stop_now(&self) {
+        self.node.tree.request_stop(&self.node, StopRequest { waits: false, now: true });
     }
 
     /// Waits until this service has stopped, and returns its first failure, if there was one. On a

@@ -4,18 +4,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::Time;
+use creel_core::{Duty, Role, Time, log_error};
 
 use crate::agenda::{Agenda, Running, Step};
 use crate::runner::Locked;
-use crate::tree::Tree;
+use crate::tree::{StopRequest, Tree};
 use crate::{Failure, Overrun, Phase, ServiceState};
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(100);
+const SAMPLE_EVERY: Duration = Duration::from_millis(25);
 
 impl Tree {
     pub(crate) fn keep_until_finished(self: Arc<Self>) {
         let runtime = &self.runtime;
+        let _role = Role { runtime: runtime.clone(), owner: None, duty: Duty::Watchdog }.enter();
         let mut watch = runtime.keeper.watch();
         let mut next_sample = Time::NEVER;
         loop {
@@ -23,27 +24,30 @@ impl Tree {
             if agenda.finished {
                 return;
             }
-            let now = runtime.now();
-            // The runner is not stuck while it waits for idle, so it keeps that deadline itself.
-            let is_watched = |running: &Running| running.phase != Phase::Idle;
-            if let Some(late) = agenda.running.take_if(|r| is_watched(r) && r.deadline <= now) {
+            let now = runtime.deadline_now();
+            if let Some(late) = agenda.running.take_if(|running| running.deadline <= now) {
                 self.overrun(agenda, &late, now);
                 continue;
             }
             self.issue_rebuilds(&mut agenda);
-            let deadlines = agenda.running.iter().filter(|r| is_watched(r)).map(|r| r.deadline);
-            agenda.keeper_wakes = deadlines.min().unwrap_or(Time::NEVER);
-            let wake = agenda.keeper_wakes.min(agenda.rebuilds.next_time());
+            let deadline = agenda.running.as_ref().map_or(Time::NEVER, |running| running.deadline);
+            agenda.keeper_wakes = deadline;
+            let (now, next_rebuild) = (runtime.now(), agenda.rebuilds.next_time());
             let engines = (next_sample <= now).then(|| agenda.engines.clone());
             drop(agenda);
             if let Some(engines) = engines {
-                runtime.sample(|| engines.iter().filter(|engine| engine.sample()).count() > 0);
+                let engines = engines.iter().filter_map(|node| node.engine());
+                runtime.sample(|| engines.filter(|engine| engine.sample()).count() > 0);
                 next_sample = Time::NEVER;
             }
             if runtime.is_busy() {
                 next_sample = next_sample.min(now + SAMPLE_EVERY);
             }
-            watch.sleep(runtime.instant(wake.min(next_sample)));
+            let wakes = [
+                runtime.deadline_instant(deadline),
+                runtime.instant(next_rebuild.min(next_sample)),
+            ];
+            watch.sleep(wakes.into_iter().flatten().min());
         }
     }
 
@@ -58,20 +62,22 @@ impl Tree {
         let node = &late.node;
         let overrun = Overrun { deadline: late.allowed, blockers: node.blockers(true) };
         let failure = Failure::new(node.path(), late.phase, overrun.into());
+        node.charge(late.since, now);
         agenda.fail(node, &failure);
         match late.phase {
             Phase::Stop => node.end(&mut agenda, now),
-            Phase::Listener => {}
+            Phase::Handover | Phase::Listener => {}
             _ => agenda.set_state(node, ServiceState::Stopped, now),
         }
         agenda.runner += 1;
         let number = agenda.runner;
+        // Queued before the new runner can finish the stop, which waits for the queue.
+        log_error!("{failure}");
         drop(agenda);
-        log::error!("{failure}");
         let hired = self.hire_runner(&mut self.staff.lock(), number);
         if let Err(error) = hired {
-            log::error!("{error}; the rest of the tree is stopped without deadlines");
-            self.request_stop(&node.root(), false);
+            log_error!("{error}; the rest of the tree is stopped without deadlines");
+            self.request_stop(&node.root(), StopRequest::default());
             self.run(number);
         }
     }

@@ -3,13 +3,14 @@
 //! Depend on the `creel` crate, which re-exports these names and has the tutorial.
 
 mod agenda;
+mod budget;
 mod composite;
 mod context;
 #[cfg(all(unix, feature = "signals"))]
 mod disposition;
-mod engine;
 mod error;
 mod handle;
+mod idle;
 mod keeper;
 mod launch;
 mod listener;
@@ -21,6 +22,7 @@ mod service;
 mod signal_claim;
 #[cfg(all(unix, feature = "signals"))]
 mod signals;
+mod simulated;
 mod status;
 mod stopping;
 mod supervisor;
@@ -30,9 +32,7 @@ mod tree;
 
 pub use composite::CompositeService;
 pub use context::{Blocker, ServiceContext};
-#[doc(hidden)]
-pub use engine::{Engine, Owned, WeakContext};
-pub use error::{BudgetSpent, Failure, InvalidChild, Overrun, Phase, ServiceError, Unfinished};
+pub use error::{BudgetSpent, Failure, InvalidChild, Overrun, Phase, ServiceError};
 pub use handle::ServiceHandle;
 pub use launch::launch;
 pub use listener::{StateChange, Subscription};

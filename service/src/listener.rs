@@ -1,8 +1,8 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use creel_core::contain;
 use creel_core::sync::Mutex;
+use creel_core::{contain, log_error};
 
 use crate::node::Node;
 use crate::runner::{InCharge, Locked, Turn};
@@ -110,7 +110,7 @@ impl<'a> Turn<'a> {
 
     fn log_panic(&self, call: impl FnOnce()) {
         if let Err(panic) = contain(call) {
-            log::error!("a listener of `{}` {panic}", self.node.path());
+            log_error!("a listener of `{}` {panic}", self.node.path());
         }
     }
 }

@@ -5,15 +5,17 @@ use std::sync::{Arc, Weak};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Actor, EngineStatus, Time, drop_apart};
+use creel_core::{Actor, Duty, Owner, Role, Time, WorkerId, contain, drop_apart};
+use creel_engine::{EngineStatus, LifeCycle};
 use foldhash::HashMap;
 
+use crate::budget::Budget;
 use crate::listener::Listener;
 use crate::service::Allowed;
 use crate::supervisor::Supervision;
-use crate::threads::Thread;
-use crate::tree::Tree;
-use crate::{Engine, Failure, InvalidChild, Service, ServiceState, StopToken};
+use crate::threads::{self, Thread};
+use crate::tree::{StopRequest, Tree};
+use crate::{Failure, InvalidChild, Overrun, Phase, Service, ServiceState, StopToken};
 
 /// Bounds the recursion of every walk, and the length of paths.
 pub(crate) const MAX_DEPTH: u8 = 128;
@@ -48,6 +50,8 @@ pub(crate) struct Life {
     pub(crate) reached: [Time; 3],
     /// Once a stop is requested: the operation that will have stopped it.
     pub(crate) stopped_by: u64,
+    /// Once a stop is requested: the budget of the nearest service that has one.
+    pub(crate) budget: Option<Arc<Budget>>,
     pub(crate) init_entered: bool,
     /// Its children have been told to init, so one that is added now is late.
     pub(crate) init_returned: bool,
@@ -59,7 +63,7 @@ pub(crate) struct Life {
     /// It leaves its parent once it has stopped.
     pub(crate) leaving: bool,
     /// Its engine did not become idle in time, and is not waited for again.
-    pub(crate) given_up: bool,
+    pub(crate) overran: bool,
     /// Its threads have been joined, and no more may be spawned.
     pub(crate) joined: bool,
     /// Its stop has begun, and the late token has fired.
@@ -81,7 +85,9 @@ pub(crate) enum Origin {
 #[derive(Default)]
 pub(crate) struct Extras {
     pub(crate) children: Children,
-    pub(crate) engine: Option<Arc<dyn Engine>>,
+    pub(crate) engine: Option<LifeCycle>,
+    /// Why the engine halted, if its stop ran out of time without a call that overran.
+    pub(crate) lack_of_time: Option<Overrun>,
     /// Replaces `engine` at stop, since an engine holds its node.
     pub(crate) last_status: Option<EngineStatus>,
     pub(crate) actor: Option<Arc<dyn Actor>>,
@@ -193,13 +199,14 @@ impl Node {
                 service: Some(service),
                 reached: [Time::NEVER; 3],
                 stopped_by: 0,
+                budget: None,
                 init_entered: false,
                 init_returned: false,
                 grew: false,
                 watched: false,
                 origin: Origin::Added,
                 leaving: false,
-                given_up: false,
+                overran: false,
                 joined: false,
                 stop_entered: false,
                 retired: false,
@@ -207,7 +214,8 @@ impl Node {
             }),
         });
         if let Some(engine) = engine {
-            engine.gate().attach(&tree.runtime, node.path());
+            let owner: Weak<Node> = Arc::downgrade(&node);
+            engine.parts().identity.attach(&tree.runtime, node.path(), owner);
             node.life.lock().extras().engine = Some(engine);
         }
         if !children.is_empty() {
@@ -253,7 +261,23 @@ impl Node {
         self.life.lock().state
     }
 
-    pub(crate) fn engine(&self) -> Option<Arc<dyn Engine>> {
+    pub(crate) fn budget(&self) -> Option<Arc<Budget>> {
+        self.life.lock().budget.clone()
+    }
+
+    /// Charges the time of a step to the service's budget, if it is stopping.
+    pub(crate) fn charge(&self, from: Time, to: Time) {
+        if let Some(budget) = self.is_stopping().then(|| self.budget()).flatten() {
+            budget.charge(from, to);
+        }
+    }
+
+    /// The role of a thread that works for this service.
+    pub(crate) fn role(self: &Arc<Self>, duty: Duty) -> Role {
+        Role { runtime: self.tree.runtime.clone(), owner: Some(self.clone()), duty }
+    }
+
+    pub(crate) fn engine(&self) -> Option<LifeCycle> {
         self.life.lock().extras.as_ref()?.engine.clone()
     }
 
@@ -261,16 +285,24 @@ impl Node {
         self.life.lock().extras.as_ref()?.failure.clone()
     }
 
-    /// Fires the subtree's stop tokens, and notes the operation that will stop it.
-    pub(crate) fn mark_stopping(self: &Arc<Self>, operation: u64) {
-        self.clone().walk(&mut |node, life| {
-            let first = !node.stopping.swap(true, SeqCst);
-            if first {
-                life.stopped_by = operation;
-                life.extras.iter().flat_map(|x| &x.token).for_each(|token| token.fire());
-            }
-            first
+    /// Fires the subtree's stop tokens, notes the operation that will stop it, and gives each service
+    /// its budget. `above` is the parent's budget, if the parent is stopping.
+    pub(crate) fn mark_stopping(&self, operation: u64, above: Option<&Arc<Budget>>, now: Time) {
+        let mut life = self.life.lock();
+        if self.stopping.swap(true, SeqCst) {
+            return life.budget.iter().zip(above).for_each(|(own, above)| own.set_parent(above));
+        }
+        life.stopped_by = operation;
+        life.extras.iter().flat_map(|x| &x.token).for_each(|token| token.fire());
+        let budget = above.filter(|_| !self.deadlines.sets_stop).cloned().unwrap_or_else(|| {
+            let own = Budget::new(self.deadlines.stop, !self.deadlines.sets_stop, now);
+            above.into_iter().for_each(|above| own.set_parent(above));
+            own
         });
+        life.budget = Some(budget.clone());
+        let children = life.children();
+        drop(life);
+        children.iter().for_each(|child| child.mark_stopping(operation, Some(&budget), now));
     }
 
     /// Visits the subtree in the order of starting. `visit` says whether to go below a node.
@@ -280,5 +312,28 @@ impl Node {
             if visit(&self, &mut life) { life.children() } else { Vec::new() }
         };
         children.into_iter().for_each(|child| child.walk(visit));
+    }
+}
+
+impl Owner for Node {
+    fn is_stopping(&self) -> bool {
+        Node::is_stopping(self)
+    }
+
+    fn fail(self: Arc<Self>, error: anyhow::Error) {
+        self.tree.fail(&self, Phase::Run, error);
+    }
+
+    fn request_stop(self: Arc<Self>) {
+        self.tree.request_stop(&self.root(), StopRequest::default());
+    }
+
+    fn spawn_worker(
+        self: Arc<Self>,
+        name: String,
+        worker: WorkerId,
+        body: Box<dyn FnOnce() + Send>,
+    ) -> anyhow::Result<()> {
+        Ok(threads::spawn_for(&self, name, Duty::Worker(worker), || contain(body))?)
     }
 }

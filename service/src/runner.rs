@@ -1,14 +1,15 @@
 //! Carries out the agenda's steps: the frame around each hook, and the steps that bring services up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use creel_core::sync::MutexGuard;
-use creel_core::{Time, catch};
+use creel_core::{Duty, Time, catch};
 
 use crate::agenda::{Agenda, Running, Step};
-use crate::engine::Simulated;
+use crate::idle::IdleWait;
 use crate::node::Node;
-use crate::service::Allowed;
+use crate::simulated::Simulated;
 use crate::tree::Tree;
 use crate::{Phase, Service, ServiceContext, ServiceState, stopping};
 
@@ -43,8 +44,12 @@ impl Tree {
             return if agenda.finished { Progress::Over } else { Progress::NoneUntil(Time::NEVER) };
         };
         (cx, step) = (ServiceContext(next.0), next.1);
-        let now = agenda.returned.take().unwrap_or_else(|| self.runtime.now());
+        let now = agenda.returned.take().unwrap_or_else(|| self.runtime.deadline_now());
+        let _role = cx.0.role(Duty::Hooks).enter();
         let turn = Turn { tree: self, cx: &cx, node: &cx.0, now, runner };
+        if let Step::AwaitIdle(wait) = step {
+            return turn.await_idle(agenda, wait);
+        }
         let in_charge = match &step {
             Step::CatchUp => turn.catch_up(agenda),
             Step::Init => turn.init(agenda),
@@ -53,8 +58,11 @@ impl Tree {
             Step::Shut => turn.shut(agenda),
             Step::Drain => turn.drain(agenda),
             Step::Seal => turn.seal(agenda),
-            Step::Quiesce(nodes) => return turn.quiesce(agenda, nodes),
-            Step::Close => return turn.close(agenda),
+            Step::Quiesce(nodes) => return turn.await_idle(agenda, IdleWait::for_all(nodes)),
+            Step::Close => return turn.await_idle(agenda, IdleWait::to_close(turn.node)),
+            Step::AwaitIdle(_) => unreachable!("handled above"),
+            Step::HandOver { force } => turn.hand_over(agenda, |engine| engine.hand_over(*force)),
+            Step::HandOverAll => turn.hand_over(agenda, |engine| engine.close()),
             Step::Stop => turn.stop(agenda),
             Step::Retire => turn.retire(agenda),
             Step::Rebuild => turn.rebuild(agenda),
@@ -71,13 +79,13 @@ pub(crate) type InCharge = Option<()>;
 
 impl<'a> Turn<'a> {
     /// Marks the step as under way, which puts it under its deadline.
-    pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase, deadlines: Allowed) -> Time {
+    fn begin(&self, agenda: &mut Agenda, phase: Phase) {
+        let deadlines = self.node.deadlines;
+        let share = self.node.is_stopping().then(|| self.node.budget()).flatten();
+        let share = share.map(|budget| budget.next_share());
         let allowed = match phase {
-            Phase::Init | Phase::Start if self.node.is_stopping() => {
-                deadlines.start.min(deadlines.stop)
-            }
-            Phase::Init | Phase::Start => deadlines.start,
-            _ => deadlines.stop,
+            Phase::Init | Phase::Start => deadlines.start.min(share.unwrap_or(Duration::MAX)),
+            _ => share.unwrap_or(deadlines.stop),
         };
         let deadline = self.now + allowed;
         let node = self.node.clone();
@@ -86,7 +94,6 @@ impl<'a> Turn<'a> {
             agenda.keeper_wakes = deadline;
             self.tree.runtime.keeper.notify();
         }
-        deadline
     }
 
     /// Runs user code under a deadline and outside the lock. Its error fails the node.
@@ -96,14 +103,16 @@ impl<'a> Turn<'a> {
         phase: Phase,
         code: impl FnOnce() -> anyhow::Result<()>,
     ) -> Option<Locked<'a>> {
-        self.begin(&mut agenda, phase, self.node.deadlines);
+        self.begin(&mut agenda, phase);
         drop(agenda);
         if let Err(cause) = catch(code) {
             self.tree.fail(self.node, phase, cause);
         }
         let mut agenda = self.tree.agenda.lock();
         (agenda.runner == self.runner).then(|| {
-            (agenda.running, agenda.returned) = (None, Some(self.tree.runtime.now()));
+            let now = self.tree.runtime.deadline_now();
+            self.node.charge(self.now, now);
+            (agenda.running, agenda.returned) = (None, Some(now));
             agenda
         })
     }
@@ -161,7 +170,10 @@ impl<'a> Turn<'a> {
             }
             life.service.take()
         };
-        let agenda = self.hook(agenda, Phase::Init, service, |service| service.init(self.cx))?;
+        let agenda = self.hook(agenda, Phase::Init, service, |service| {
+            self.node.engine().map_or(Ok(()), |engine| engine.check())?;
+            service.init(self.cx)
+        })?;
         self.raise_children(agenda, ServiceState::Inited)
     }
 
@@ -180,13 +192,13 @@ impl<'a> Turn<'a> {
             }
             (life.service.take(), life.extras.as_ref().and_then(|x| x.engine.clone()))
         };
-        agenda.engines.extend(engine.clone());
+        agenda.engines.extend(engine.as_ref().map(|_| self.node.clone()));
         let agenda = self.hook(agenda, Phase::Start, service, |service| {
             let Some(engine) = engine else { return service.start(self.cx) };
-            engine.clone().start(self.cx).inspect_err(|_| engine.gate().halt())?;
+            engine.start()?;
             if let Some(simulator) = self.tree.runtime.simulator() {
                 let actor: Arc<dyn creel_core::Actor> =
-                    Arc::new(Simulated::new(engine, self.cx.clone()));
+                    Arc::new(Simulated::new(engine, self.node.clone()));
                 simulator.add(Arc::downgrade(&actor));
                 self.node.life.lock().extras().actor = Some(actor);
             }

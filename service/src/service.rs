@@ -1,8 +1,9 @@
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Engine, ServiceContext};
+use creel_engine::LifeCycle;
+
+use crate::ServiceContext;
 
 /// A part of a daemon. The author writes hooks, all optional; the framework owns the state.
 ///
@@ -53,7 +54,7 @@ pub trait Service: Send + 'static {
     }
 
     #[doc(hidden)]
-    fn engine(&self) -> Option<Arc<dyn Engine>> {
+    fn engine(&self) -> Option<LifeCycle> {
         None
     }
 
@@ -96,7 +97,7 @@ impl Service for Box<dyn Service> {
         (**self).take_children()
     }
 
-    fn engine(&self) -> Option<Arc<dyn Engine>> {
+    fn engine(&self) -> Option<LifeCycle> {
         (**self).engine()
     }
 
@@ -126,10 +127,10 @@ impl fmt::Display for ServiceState {
     }
 }
 
-/// How long each of a service's hooks may take, its children's not included.
+/// How long a service may take to come up, and to stop.
 ///
 /// A service that overruns is marked failed and stopped, and the rest of the tree is still stopped.
-/// The default value sets neither, and so keeps the parent's.
+/// The default value sets neither deadline, and so keeps the parent's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Deadlines {
     start: Option<Duration>,
@@ -141,29 +142,33 @@ pub struct Deadlines {
 pub(crate) struct Allowed {
     pub(crate) start: Duration,
     pub(crate) stop: Duration,
+    /// The service has set `stop` itself.
+    pub(crate) sets_stop: bool,
 }
 
 impl Allowed {
     pub(crate) const BY_DEFAULT: Self =
-        Self { start: Duration::MAX, stop: Duration::from_secs(30) };
+        Self { start: Duration::MAX, stop: Duration::from_secs(25), sets_stop: false };
 
     pub(crate) fn changed_by(self, own: Deadlines) -> Self {
-        Self { start: own.start.unwrap_or(self.start), stop: own.stop.unwrap_or(self.stop) }
+        let (start, stop) = (own.start.unwrap_or(self.start), own.stop.unwrap_or(self.stop));
+        Self { start, stop, sets_stop: own.stop.is_some() }
     }
 }
 
 impl Deadlines {
-    /// Sets the deadline of `init`, and of `start`. By default there is none, until a stop is
-    /// requested: from then on they have the stop deadline.
+    /// Sets the deadline of each `init` hook, and of each `start` hook. By default there is none,
+    /// until a stop is requested: from then on the hook is a step of that stop.
     #[must_use]
     pub fn start(self, start: Duration) -> Self {
         Self { start: Some(start), ..self }
     }
 
-    /// Sets the deadline of `drain`, of the wait for idle engines, of `stop` together with the
-    /// joining of threads, and of each listener call. The default is 30 s.
+    /// Sets the budget for the whole stop of this service and all below it. The default is 25 s.
     ///
-    /// Engines that stop together are waited for together, for the longest of their deadlines.
+    /// Each step of the stop may take four fifths of what is left, so healthy hooks still run behind
+    /// hung ones. With up to 20 hung steps, the stop returns within 1.2 times its budget. A budget
+    /// that is set cuts a longer one below it; the default does not.
     #[must_use]
     pub fn stop(self, stop: Duration) -> Self {
         Self { stop: Some(stop), ..self }

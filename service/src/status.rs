@@ -1,7 +1,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use creel_core::{Activity, EngineStatus, one_line, short_type_name};
+use creel_core::{one_line, short_type_name};
+use creel_engine::{Activity, EngineStatus};
 
 use crate::node::Node;
 use crate::{Failure, Phase, ServiceState};
@@ -48,10 +49,10 @@ impl Status {
         let tree = &node.tree;
         let running = tree.agenda.lock().running.as_ref().map(|running| {
             let what = match running.phase {
-                Phase::Idle | Phase::Listener => running.phase.to_string(),
+                Phase::Idle | Phase::Handover | Phase::Listener => running.phase.to_string(),
                 hook => format!("the {hook} hook"),
             };
-            let elapsed = tree.runtime.now() - running.since;
+            let elapsed = tree.runtime.deadline_now() - running.since;
             (running.node.clone(), Activity::new(what, tree.runner_name(), elapsed))
         });
         Status::below(node, running.as_ref())
@@ -111,6 +112,7 @@ impl Status {
             ("timers", engine.timers),
             ("missed", engine.missed),
             ("late", engine.late),
+            ("unfinished machines", engine.unfinished_machines),
         ];
         line.extend(counts.iter().filter(|(_, n)| *n > 0).map(|(name, n)| format!(", {name} {n}")));
         line.extend(stats.oldest.map(|age| format!(", oldest {age:.1?}")));

@@ -3,20 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Role, Runtime, catch, contain};
+use creel_core::{Duty, Runtime, catch, contain};
+use creel_engine::LifeCycle;
 
-use crate::agenda::Step;
-use crate::engine::{WeakContext, report};
+use crate::agenda::{Running, Step};
+use crate::idle::IdleWait;
 use crate::node::Node;
 use crate::runner::{InCharge, Locked, Progress, Turn};
-use crate::{Engine, Overrun, Phase, Service, ServiceContext, ServiceState, threads};
+use crate::{Phase, Service, ServiceContext, ServiceState, threads};
 
-/// How long a worker of an engine that overran has to return, before it is left behind as stuck.
-const GRACE: Duration = Duration::from_millis(100);
+/// The longest that a stop waits for the logger to take its last lines.
+const LOGGER_PATIENCE: Duration = Duration::from_secs(1);
 
 impl<'a> Turn<'a> {
     pub(crate) fn shut(&self, mut agenda: Locked<'a>) -> InCharge {
-        // Pushing to the front in the order of starting gives the reverse order.
+        // Steps are pushed to the front, so the last comes first here. Pushing services in the order
+        // of starting gives the reverse order.
         let (mut started, mut engines) = (Vec::new(), Vec::new());
         agenda.next(self.node, Step::Retire);
         self.node.clone().walk(&mut |node, life| {
@@ -25,6 +27,7 @@ impl<'a> Turn<'a> {
             }
             agenda.next(node, Step::Stop);
             if life.extras.as_ref().is_some_and(|x| x.engine.is_some()) {
+                agenda.next(node, Step::HandOverAll);
                 agenda.next(node, Step::Close);
                 engines.push(node.clone());
             } else if life.state == ServiceState::Started {
@@ -32,7 +35,11 @@ impl<'a> Turn<'a> {
             }
             true
         });
-        agenda.next(self.node, Step::Quiesce(engines.as_slice().into()));
+        let engines: Arc<[_]> = engines.into();
+        // `on_unfinished` may give work to another engine, so a second wait follows the hand-over.
+        agenda.next(self.node, Step::Quiesce(engines.clone()));
+        engines.iter().for_each(|node| agenda.next(node, Step::HandOver { force: true }));
+        agenda.next(self.node, Step::Quiesce(engines.clone()));
         engines.iter().for_each(|node| agenda.next(node, Step::Seal));
         started.into_iter().for_each(|step| agenda.steps.push_front(step));
         Some(())
@@ -41,87 +48,49 @@ impl<'a> Turn<'a> {
     pub(crate) fn drain(&self, agenda: Locked<'a>) -> InCharge {
         let service = self.node.life.lock().service.take();
         let hook = |service: &mut dyn Service| {
-            let _role = Role::Drain.enter(&self.tree.runtime);
+            let _role = self.node.role(Duty::Drain).enter();
             service.drain(self.cx)
         };
         self.hook(agenda, Phase::Drain, service, hook).map(drop)
     }
 
-    pub(crate) fn seal(&self, agenda: Locked<'a>) -> InCharge {
-        // Cancelling timers runs destructors.
-        let seal = || self.node.engine().map_or(Ok(()), |engine| engine.drain());
-        self.call(agenda, Phase::Drain, seal).map(drop)
+    pub(crate) fn seal(&self, mut agenda: Locked<'a>) -> InCharge {
+        let Some((engine, budget)) = self.node.engine().zip(self.node.budget()) else {
+            return Some(());
+        };
+        if !engine.parts().life.is_started() {
+            agenda.engines.push(self.node.clone());
+        }
+        self.call(agenda, Phase::Drain, || contain(|| engine.drain(budget.left()))).map(drop)
     }
 
-    pub(crate) fn quiesce(&self, agenda: Locked<'a>, nodes: &[Arc<Node>]) -> Progress {
-        let scan = || -> Option<Vec<u64>> {
-            nodes.iter().filter_map(working_engine).map(|engine| engine.idle()).collect()
-        };
-        // Work could slip from an engine not yet looked at to one already seen idle. Two scans that
-        // agree show that all were idle at once, between them.
-        let all_idle = || loop {
-            match (scan(), scan()) {
-                (Some(first), Some(second)) if first != second => {}
-                (first, second) => return first.and(second).is_some(),
-            }
-        };
-        self.wait_for_idle(agenda, nodes, all_idle, || Step::Quiesce(nodes.into()))
-    }
-
-    pub(crate) fn close(&self, agenda: Locked<'a>) -> Progress {
-        let closed = || working_engine(self.node).is_none_or(|engine| engine.close(false));
-        self.wait_for_idle(agenda, std::slice::from_ref(self.node), closed, || Step::Close)
-    }
-
-    /// Looks once, and leaves the step on the agenda if it is not over. At the deadline, the engines
-    /// that are busy are given up.
-    fn wait_for_idle(
-        &self,
-        mut agenda: Locked<'a>,
-        nodes: &[Arc<Node>],
-        is_over: impl FnOnce() -> bool,
-        again: impl FnOnce() -> Step,
-    ) -> Progress {
-        // The engines finish together, so the one that is allowed the longest sets the deadline.
-        let longest = nodes.iter().map(|node| node.deadlines).max_by_key(|all| all.stop);
-        let Some(deadlines) = longest else { return Progress::Made };
-        let deadline = match &agenda.running {
-            Some(running) => running.deadline,
-            None => self.begin(&mut agenda, Phase::Idle, deadlines),
-        };
+    /// Looks once, and leaves the wait on the agenda if it is not over.
+    pub(crate) fn await_idle(&self, mut agenda: Locked<'a>, mut wait: Box<IdleWait>) -> Progress {
+        // The keeper does not watch this step, which calls no user code and keeps its own deadlines.
+        let (node, allowed, deadline) = (self.node.clone(), Duration::MAX, creel_core::Time::NEVER);
+        let running = Running { node, phase: Phase::Idle, since: self.now, allowed, deadline };
+        agenda.running.get_or_insert(running);
         drop(agenda);
-        if !is_over() {
-            if self.now < deadline {
-                self.tree.agenda.lock().next(self.node, again());
-                return Progress::NoneUntil(deadline);
-            }
-            if !self.give_up(nodes, deadlines.stop) {
-                // Work that bounces between engines was in none of them as each was looked at.
-                self.tree.agenda.lock().next(self.node, again());
-                return Progress::Made;
-            }
+        let next_look = wait.look(self.now);
+        let mut agenda = self.tree.agenda.lock();
+        let Some(next_look) = next_look else {
+            agenda.running = None;
+            return Progress::Made;
+        };
+        agenda.next(self.node, Step::AwaitIdle(wait));
+        // A callback may be waiting for a halted engine's room, reply or job.
+        let wants = |node: &&Arc<Node>| node.engine().is_some_and(|own| own.wants_hand_over());
+        let wanted: Vec<_> = agenda.engines.iter().filter(wants).cloned().collect();
+        wanted.iter().for_each(|node| agenda.next(node, Step::HandOver { force: false }));
+        match wanted.is_empty() && !next_look.is_zero() {
+            true => Progress::NoneUntil(self.now + next_look),
+            false => Progress::Made,
         }
-        self.tree.agenda.lock().running = None;
-        Progress::Made
     }
 
-    /// Fails the busy engines, if there are any, and halts them, or they would pass their work on.
-    fn give_up(&self, nodes: &[Arc<Node>], deadline: Duration) -> bool {
-        let is_busy = |node: &&Arc<Node>| working_engine(node).is_some_and(|e| e.idle().is_none());
-        let busy: Vec<_> = nodes.iter().filter(is_busy).collect();
-        for node in &busy {
-            let Some(engine) = node.engine() else { continue };
-            let status = engine.status();
-            engine.gate().halt();
-            let mut blockers: Vec<_> = status.running.iter().map(ToString::to_string).collect();
-            if let pending @ 1.. = status.totals.pending {
-                blockers
-                    .push(format!("a backlog or an endless cascade (items pending: {pending})"));
-            }
-            node.life.lock().given_up = true;
-            self.tree.fail(node, Phase::Idle, Overrun { deadline, blockers }.into());
-        }
-        !busy.is_empty()
+    pub(crate) fn hand_over(&self, agenda: Locked<'a>, how: impl FnOnce(&LifeCycle)) -> InCharge {
+        let hand_over = || contain(|| _ = self.node.engine().as_ref().map(how));
+        self.call(agenda, Phase::Handover, hand_over).map(drop)
     }
 
     pub(crate) fn stop(&self, agenda: Locked<'a>) -> InCharge {
@@ -146,22 +115,25 @@ impl<'a> Turn<'a> {
         Some(())
     }
 
-    fn stop_engine(&self, engine: &Arc<dyn Engine>) {
-        engine.attach(WeakContext::of(self.cx));
-        engine.close(true);
-        if self.node.life.lock().given_up {
-            let returned = || engine.status().running.is_empty().then_some(());
-            // The rest of this step needs time too, or what is left would miss the stop's error.
-            let grace = GRACE.min(self.node.deadlines.stop / 4);
-            let _ =
-                Runtime::wait(Some(&self.tree.runtime), &engine.gate().changed, grace, returned);
-            let stuck = engine.status().running;
+    fn stop_engine(&self, engine: &LifeCycle) {
+        let (overran, lack_of_time) = {
+            let mut life = self.node.life.lock();
+            (life.overran, life.extras().lack_of_time.take())
+        };
+        if let Some(unfinished) = engine.count_unfinished() {
+            if let Some(overrun) = lack_of_time {
+                self.tree.fail(self.node, Phase::Idle, overrun.into());
+            }
+            self.tree.fail(self.node, Phase::Stop, unfinished);
+        }
+        if overran {
+            let stuck = engine.running();
             threads::let_go(self.node, |name| stuck.iter().any(|stuck| stuck.thread == name));
         }
         threads::join_all(self.node);
-        report(engine.clone()).for_each(|error| self.tree.fail(self.node, Phase::Stop, error));
+        engine.release();
         let status = engine.status();
-        self.tree.agenda.lock().engines.retain(|other| !Arc::ptr_eq(other, engine));
+        self.tree.agenda.lock().engines.retain(|other| !Arc::ptr_eq(other, self.node));
         let mut life = self.node.life.lock();
         let extras = life.extras();
         extras.last_status = Some(status);
@@ -174,6 +146,13 @@ impl<'a> Turn<'a> {
         if let Some(parent) = parent {
             parent.life.lock().extras().children.remove(self.node);
             self.supervise(agenda, &parent);
+        } else if let Some(budget) = self.node.budget().filter(|_| self.node.is_root()) {
+            drop(agenda);
+            // The process may exit next, so the logger gets a moment for the last lines.
+            let (runtime, patience) =
+                (&self.tree.runtime, LOGGER_PATIENCE.min(budget.next_share()));
+            let is_written = || runtime.log_queue.try_join().then_some(());
+            let _ = Runtime::wait(Some(runtime), &runtime.log_queue.written, patience, is_written);
         }
         Some(())
     }
@@ -192,12 +171,6 @@ impl Node {
         }
         agenda.set_state(self, ServiceState::Stopped, now);
     }
-}
-
-/// The node's engine, if the tree has to wait for its work.
-fn working_engine(node: &Arc<Node>) -> Option<Arc<dyn Engine>> {
-    let given_up = node.life.lock().given_up;
-    node.engine().filter(|engine| !given_up && engine.gate().is_started())
 }
 
 /// Runs the `stop` hook if `init` was entered, joins the service's threads and drops it.

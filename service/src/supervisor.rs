@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{InvalidSetting, RetryPolicy, Time, contain};
+use creel_core::{InvalidSetting, RetryPolicy, Time, contain, log_warn};
 
 use crate::node::{Node, Origin};
 use crate::runner::{InCharge, Locked, Turn};
@@ -144,14 +144,15 @@ impl<'a> Turn<'a> {
         if parent.is_stopping() {
             return;
         }
-        let verdict = supervision.after_failure(failure, self.now);
+        let now = self.tree.runtime.now();
+        let verdict = supervision.after_failure(failure, now);
         drop(life);
         match verdict {
             Ok(backoff) => {
-                agenda.rebuilds.insert(self.now + backoff, parent.clone());
+                agenda.rebuilds.insert(now + backoff, parent.clone());
                 drop(agenda);
                 self.tree.runtime.keeper.notify();
-                log::warn!("`{}` is rebuilt in {backoff:?}", self.node.path());
+                log_warn!("`{}` is rebuilt in {backoff:?}", self.node.path());
             }
             Err(spent) => {
                 drop(agenda);

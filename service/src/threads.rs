@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use creel_core::sync::Mutex;
 use creel_core::sync::thread::{Builder, JoinHandle};
-use creel_core::{Reason, Role, catch, contain};
+use creel_core::{Duty, Reason, catch, contain};
 
 use crate::node::Node;
 use crate::{Phase, ServiceError};
@@ -35,7 +35,7 @@ pub(crate) fn spawn(
 pub(crate) fn spawn_for(
     node: &Arc<Node>,
     name: String,
-    role: Role,
+    duty: Duty,
     body: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
 ) -> Result<(), ServiceError> {
     if node.tree.runtime.simulator().is_some() {
@@ -48,7 +48,7 @@ pub(crate) fn spawn_for(
     let run = {
         let (node, name, body) = (node.clone(), name.clone(), body.clone());
         move || {
-            let _role = role.enter(&node.tree.runtime);
+            let _role = node.role(duty).enter();
             let body = body.lock().take();
             let Some(Err(mut error)) = body.map(catch) else { return };
             if node.is_stopping() && is_refusal_by_stop(&error) {

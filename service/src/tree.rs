@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use creel_core::sync::thread::JoinHandle;
 use creel_core::sync::{Mutex, MutexGuard};
-use creel_core::{Actor, Role, Runtime, Signal, Time, WaitError, contain};
+use creel_core::{
+    Actor, Awaited, Blocked, Duty, Needs, Party, Role, Runtime, Signal, Time, WaitError, contain,
+    log_error, storable,
+};
 
 use crate::agenda::{Agenda, Step};
 use crate::node::{Node, Origin, Place};
@@ -25,6 +28,15 @@ pub(crate) struct Tree {
     pub(crate) staff: Mutex<Staff>,
     /// Held while the threads are joined, so that a second waiter waits for that too.
     joining: Mutex<()>,
+}
+
+/// How a stop is asked for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StopRequest {
+    /// The caller will wait, and take the subtree's failure.
+    pub(crate) waits: bool,
+    /// The engines start no more work, and running jobs are interrupted.
+    pub(crate) now: bool,
 }
 
 #[derive(Default)]
@@ -52,6 +64,10 @@ impl Tree {
 
     pub(crate) fn runner_name(&self) -> String {
         format!("{}:runner", self.name)
+    }
+
+    fn runner_role(&self) -> Role {
+        Role { runtime: self.runtime.clone(), owner: None, duty: Duty::Hooks }
     }
 
     /// Sees to it that somebody works through the agenda.
@@ -87,13 +103,13 @@ impl Tree {
 
     /// Works through the agenda until the tree has finished or this runner is replaced.
     pub(crate) fn run(self: &Arc<Self>, number: u64) {
-        let _role = Role::Hooks.enter(&self.runtime);
+        let _role = self.runner_role().enter();
         let mut watch = self.runtime.runner.watch();
         loop {
             match self.step_safely(number) {
                 Progress::Made => {}
                 Progress::NoneUntil(time) => {
-                    watch.spin_then_sleep(self.runtime.instant(time));
+                    watch.spin_then_sleep(self.runtime.deadline_instant(time));
                 }
                 Progress::Over => return,
             }
@@ -103,7 +119,7 @@ impl Tree {
     fn step_safely(&self, number: u64) -> Progress {
         // Hooks are caught where they are called. This is for the destructor of a user's error.
         contain(|| self.step(number)).unwrap_or_else(|panic| {
-            log::error!("a destructor in `{}` {panic}", self.name);
+            log_error!("a destructor in `{}` {panic}", self.name);
             Progress::Made
         })
     }
@@ -132,9 +148,29 @@ impl Tree {
         Ok(())
     }
 
+    /// Waits for an operation to end. A thread of another tree may be what that operation waits for.
+    pub(crate) fn wait_for_operation(self: &Arc<Self>, operation: u64) -> Result<(), WaitError> {
+        let blocked = Party::current().filter(|_| !self.runtime.is_current()).map(|party| {
+            let tree = self.clone();
+            let needs = move || match tree.agenda.lock().done >= operation {
+                true => Needs::Nobody,
+                false => Needs::All(vec![Party::runner_of(&tree.runtime)]),
+            };
+            let what = format!("the hooks of `{}`", self.name);
+            Blocked::new(party, Awaited { what, needs: Box::new(needs) }, None)
+        });
+        if let Some(blocked) = &blocked {
+            blocked.wake_waits_for_room();
+            if blocked.is_stuck() {
+                return Err(WaitError::Deadlock);
+            }
+        }
+        self.wait(Duration::MAX, |agenda| agenda.done >= operation)
+    }
+
     /// Logs a failure and acts on it. A service that has stopped can no longer fail its tree.
     pub(crate) fn fail(&self, node: &Arc<Node>, phase: Phase, cause: anyhow::Error) {
-        let failure = Failure::new(node.path(), phase, cause);
+        let failure = Failure::new(node.path(), phase, storable(cause));
         {
             let mut agenda = self.agenda.lock();
             if !node.life.lock().retired {
@@ -142,19 +178,28 @@ impl Tree {
             }
         }
         // Printing the cause and dropping it are user code.
-        let _ = contain(move || log::error!("{failure}"));
+        let _ = contain(move || log_error!("{failure}"));
     }
 
-    /// `watched` says that the caller will wait, and take the subtree's failure.
-    pub(crate) fn request_stop(self: &Arc<Self>, node: &Arc<Node>, watched: bool) {
+    pub(crate) fn request_stop(self: &Arc<Self>, node: &Arc<Node>, request: StopRequest) {
         {
             let mut agenda = self.agenda.lock();
-            node.life.lock().watched |= watched && !node.is_stopping();
-            let by_worker = Role::is_worker() && self.runtime.is_current();
+            node.life.lock().watched |= request.waits && !node.is_stopping();
+            let is_worker = matches!(Role::duty(), Some(Duty::Worker(_)));
+            let defers = is_worker && self.runtime.is_current() && !request.now;
             if node.is_root() {
-                agenda.deferred = by_worker && (agenda.deferred || !node.is_stopping());
+                agenda.deferred = defers && (agenda.deferred || !node.is_stopping());
             }
             agenda.request_stop(node);
+            if request.now {
+                node.clone().walk(&mut |_, life| {
+                    life.extras
+                        .iter()
+                        .flat_map(|x| &x.engine)
+                        .for_each(|engine| engine.interrupt());
+                    true
+                });
+            }
         }
         self.staff_up(node);
     }
@@ -186,7 +231,7 @@ impl Tree {
             (life.init_returned && !parent.is_stopping(), life.stopped_by)
         };
         if parent.is_stopping() {
-            child.mark_stopping(stopped_by);
+            child.mark_stopping(stopped_by, parent.budget().as_ref(), self.runtime.deadline_now());
         }
         {
             let mut life = child.life.lock();
@@ -201,13 +246,17 @@ impl Tree {
 
 impl Actor for Tree {
     fn step(&self, _: u64) -> bool {
-        let _role = Role::Hooks.enter(&self.runtime);
+        let _role = self.runner_role().enter();
         self.issue_rebuilds(&mut self.agenda.lock());
-        matches!(self.step_safely(0), Progress::Made)
+        let progress = self.step_safely(0);
+        if let Progress::NoneUntil(time) = progress {
+            self.agenda.lock().next_look = time;
+        }
+        matches!(progress, Progress::Made)
     }
 
     fn next_time(&self) -> Time {
         let agenda = self.agenda.lock();
-        agenda.running.iter().map(|r| r.deadline).fold(agenda.rebuilds.next_time(), Time::min)
+        agenda.rebuilds.next_time().min(agenda.next_look)
     }
 }

@@ -6,8 +6,7 @@ mod delay;
 mod execute;
 mod key;
 mod liveliness;
-#[doc(hidden)]
-pub mod pool;
+mod timetable;
 
 pub use delay::{DelayBuilder, DelayEngine, DelayHandle};
 pub use execute::{ExecuteBuilder, ExecuteEngine, ExecuteHandle};

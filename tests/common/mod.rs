@@ -50,6 +50,12 @@ impl<T: Clone + Debug> Log<T> {
         self.0.1.notify_all();
     }
 
+    /// As [`push`](Self::push), for an `on_unfinished` callback.
+    pub fn save(&self, entry: impl Into<T>) -> anyhow::Result<()> {
+        self.push(entry);
+        Ok(())
+    }
+
     pub fn entries(&self) -> Vec<T> {
         self.0.0.lock().unwrap().clone()
     }

@@ -5,7 +5,7 @@ use std::io;
 use anyhow::{Result, bail};
 use creel::{
     AsyncDispatcher, CompositeService, EventContext, MultiListenerHandler, Panic, Phase,
-    ServiceState,
+    ServiceState, Unfinished,
 };
 
 use crate::support::*;
@@ -37,7 +37,8 @@ fn a_handler_that_panics_is_not_called_again_and_the_others_miss_nothing() {
     assert_eq!(failure.find::<Panic>().unwrap().message, "cannot take 1");
     assert_eq!((before.entries(), after.entries()), (vec![1, 2, 3], vec![1, 2, 3]));
     let status = events.status();
-    assert_eq!((status.totals.finished, status.totals.failed, status.missed), (3, 1, 2));
+    assert_eq!((status.totals.finished, status.totals.failed, status.missed), (1, 1, 2));
+    assert_eq!((status.totals.reported, failure.find::<Unfinished>().unwrap().count), (2, 2));
 }
 
 #[test]
@@ -50,7 +51,8 @@ fn a_failed_listener_of_a_multi_listener_does_not_silence_the_next() {
         Ok(())
     }));
     events.post_all([1u32, 2]).unwrap();
-    assert!(failure_of(&tree).later().is_empty());
+    let failure = failure_of(&tree);
+    assert!(matches!(failure.later(), [later] if later.cause().is::<Unfinished>()), "{failure}");
     assert_eq!((log.entries(), events.status().missed), (vec![1, 2], 1));
 }
 

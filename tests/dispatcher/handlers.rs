@@ -262,18 +262,18 @@ fn a_batchs_iterator_a_timers_function_and_on_unfinished_can_call_their_dispatch
     let (events, seen) = (own.clone(), log.clone());
     let look = move |what: &'static str| {
         events.get().unwrap().status();
-        seen.push(what);
+        seen.save(what)
     };
     background(move || {
         let (sim, events) = simulated(builder().discard_on_stop().on_unfinished(look.clone()));
         own.set(events.clone()).unwrap();
         events.on(|(): &(), _| Ok(()));
         events.on(|_: &&str, _| Ok(()));
-        events.post_all(["iterator"].into_iter().map(&look)).unwrap();
-        events.post_every(SECOND, move || look("timer")).unwrap();
+        events.post_all(["iterator"].into_iter().map(|what| look(what).unwrap())).unwrap();
+        events.post_every(SECOND, move || look("timer").unwrap()).unwrap();
         sim.advance(SECOND);
         events.post_all(["unfinished"; 100]).unwrap();
-        sim.stop().unwrap_err();
+        sim.stop().unwrap();
     })
     .join();
     assert_eq!(log.entries()[..3], ["iterator", "timer", "unfinished"]);

@@ -14,7 +14,7 @@ use crate::support::*;
 fn keeping_unfinished(builder: DispatcherBuilder) -> (DispatcherBuilder, Log<u32>) {
     let log = Log::new();
     let left = log.clone();
-    (builder.on_unfinished(move |n: u32| left.push(n)), log)
+    (builder.on_unfinished(move |n: u32| left.save(n)), log)
 }
 
 /// Waits until a stop has got as far as refusing outsiders.
@@ -71,14 +71,12 @@ fn accepted_equals_handled_and_reported_when_posts_race_with_a_discarding_stop()
         let (tree, events) = running(builder);
         let handled = summing(&events);
         let accepted = race_with_stop(&tree, &events, round * 5);
-        let error = tree.wait_timeout(PATIENCE).err();
-        let reported =
-            error.map_or(0, |e| e.failure().unwrap().find::<Unfinished>().unwrap().count);
+        tree.wait_timeout(PATIENCE).unwrap();
         let left = left.entries();
         assert_eq!(handled.load(SeqCst) + left.iter().map(|&n| n as u64).sum::<u64>(), accepted);
         let totals = events.status().totals;
-        assert_eq!((reported, totals.reported), (left.len() as u64, reported));
-        assert_eq!(totals.accepted, totals.finished + reported);
+        assert_eq!(totals.reported, left.len() as u64);
+        assert_eq!(totals.accepted, totals.finished + totals.reported);
     }
 }
 
@@ -158,7 +156,7 @@ fn events_of_a_dispatcher_that_never_starts_are_reported_not_run() {
     events.post_all([1u32, 2]).unwrap();
     events.post("no callback").unwrap();
     let error = ServiceHandle::new(dispatcher).stop().unwrap_err();
-    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 3);
+    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 1);
     assert_eq!((left.entries(), log.entries()), (vec![1, 2], vec![]));
 }
 
@@ -168,6 +166,7 @@ fn a_dispatcher_dropped_outside_a_tree_reports_its_events_and_refuses_more() {
     let (builder, left) = keeping_unfinished(AsyncDispatcher::builder("orphan"));
     let (dispatcher, events) = build(builder);
     events.post(1u32).unwrap();
+    events.post("no callback").unwrap();
     drop(dispatcher);
     assert_eq!(events.post(2u32).unwrap_err().reason(), Reason::Stopped);
     assert_eq!((left.entries(), logged_about("orphan").len()), (vec![1], 1));
@@ -183,7 +182,7 @@ fn discarding_hands_the_queued_events_over_in_order() {
     tree.request_stop();
     await_refusals(&events);
     hold.release();
-    assert_eq!(failure_of(&tree).find::<Unfinished>().unwrap().count, 3);
+    tree.wait_timeout(PATIENCE).unwrap();
     assert_eq!((left.entries(), log.entries()), (vec![1, 2, 3], vec![]));
 }
 
@@ -206,7 +205,7 @@ fn stop_names_a_stuck_handler_at_its_deadline_and_loses_no_event() {
     let failure = failure_of(&tree);
     let blocker = &failure.find::<Overrun>().unwrap().blockers[0];
     assert!(blocker.contains("`u32`") && blocker.contains(file!()), "{failure}");
-    assert_eq!((failure.find::<Unfinished>().unwrap().count, left.entries()), (3, vec![3]));
+    assert_eq!((failure.find::<Unfinished>().unwrap().count, left.entries()), (2, vec![3]));
     hold.release();
     assert_eq!(left.wait_until(|left| left.len() == 2), [3, 2]);
 }

@@ -44,7 +44,7 @@ pub(crate) fn dispatcher(case: &Arc<Case>, name: String) -> (Box<dyn Service>, P
     let builder = AsyncDispatcher::builder(&name).capacity(1 + case.pick(4));
     let builder = builder.on_unfinished(move |_: Item| {
         counts.add(|counts| &mut counts.reported);
-        own.case().pass(Site::OnUnfinished);
+        own.case().visit(Site::OnUnfinished)
     });
     let engine = if case.discards() { builder.discard_on_stop() } else { builder }.build();
     let events = engine.handle();

@@ -149,6 +149,7 @@ fn a_machine_that_enters_a_timed_state_after_the_close_sets_no_timer_and_fails_n
     let dispatcher = AsyncDispatcher::builder("doors").on_unfinished(move |left: Hold| {
         released.release();
         left.here();
+        Ok(())
     });
     let dispatcher = dispatcher.build();
     let events = dispatcher.handle();

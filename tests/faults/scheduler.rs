@@ -71,7 +71,7 @@ pub(crate) fn scheduler(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Po
         })
         .on_job(move |_, _| jobs.case().pass(Site::JobListener))
         .on_group(move |_, _| groups.case().pass(Site::JobListener))
-        .on_unfinished(move |_| left.case().pass(Site::OnUnfinished));
+        .on_unfinished(move |_, _| left.case().visit(Site::OnUnfinished));
     let engine = if case.discards() { builder.discard_on_stop() } else { builder }.build();
 
     let (case, counts) = (case.clone(), tally.clone());

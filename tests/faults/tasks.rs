@@ -10,11 +10,15 @@ use crate::common::OnDrop;
 use crate::plan::{Kind, Site};
 use crate::work::{Item, Key, Port, Tally};
 
-fn on_unfinished(case: &Arc<Case>, tally: &Tally) -> impl Fn(Key, Item) + Send + Sync + use<> {
+fn on_unfinished(
+    case: &Arc<Case>,
+    tally: &Tally,
+) -> impl Fn(Key, Item) -> anyhow::Result<()> + Send + Sync + use<> {
     let (own, counts) = (case.track(Site::DropCallback), tally.clone());
-    move |_, _| {
+    move |key, item| {
         counts.add(|counts| &mut counts.reported);
-        own.case().pass(Site::OnUnfinished);
+        drop((key, item));
+        own.case().visit(Site::OnUnfinished)
     }
 }
 
@@ -79,12 +83,13 @@ pub(crate) fn delay(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port) 
     let tally = Tally::default();
     let (own, counts) = (case.track(Site::DropCallback), tally.clone());
     let retry = RetryPolicy::backoff(case.moment(), case.moment()).max_retries(case.pick(2) as u32);
+    let unfinished = on_unfinished(case, &tally);
     let mut builder = DelayEngine::builder(&name)
         .workers(1 + case.pick(2))
         .capacity(1 + case.pick(3))
         .processor(processor(case, &tally))
         .retry(retry)
-        .on_unfinished(on_unfinished(case, &tally))
+        .on_unfinished(move |key, task, _| unfinished(key, task))
         .on_give_up(move |key, task, error| {
             counts.add(|counts| &mut counts.finished);
             own.case().handle(&error);

@@ -162,12 +162,12 @@ fn a_stop_of_another_service_does_not_shorten_the_wait_for_an_engine() {
     let within = |name, seconds| {
         CompositeService::new(name).with_deadlines(Deadlines::default().stop(seconds * SECOND))
     };
-    let root = within("root", 1).with(within("part", 1).with(within("slow", 60).with(scheduler)));
+    let root = CompositeService::new("root").with(within("part", 100).with(scheduler));
     let sim = Simulation::new(root).started().unwrap();
     sim.find("root/part").unwrap().request_stop();
     sim.run_until_idle();
     sim.request_stop();
-    sim.advance(59 * SECOND);
+    sim.advance(78 * SECOND);
 
     handed.try_recv().unwrap().complete(Ok(()));
     sim.wait().unwrap();

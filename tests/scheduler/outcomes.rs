@@ -108,6 +108,7 @@ fn a_callback_gets_the_outcome_once_whether_it_is_set_before_or_after_the_end() 
     jobs.submit("a", |_| Ok(1)).unwrap().on_complete(note());
     sim.run_until_idle();
     late.on_complete(note());
+    sim.run_until_idle();
     assert_eq!(log.entries(), [1, 2]);
     sim.stop().unwrap();
     assert_eq!(log.entries(), [1, 2]);

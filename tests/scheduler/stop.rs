@@ -15,7 +15,7 @@ use crate::support::*;
 fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
     let log = Log::new();
     let unfinished = log.clone();
-    (builder.on_unfinished(move |id| unfinished.push(id)), log)
+    (builder.on_unfinished(move |id, _| unfinished.save(id)), log)
 }
 
 fn impatient(builder: SchedulerBuilder) -> (ServiceHandle, SchedulerHandle) {
@@ -59,8 +59,7 @@ fn a_job_that_fails_during_a_stop_with_retries_left_is_reported_as_unfinished() 
     let job = Job::<()>::retrying(RetryPolicy::backoff(HOUR, HOUR), |_| bail!("down"));
     let job = jobs.submit_job(job).unwrap();
     sim.advance(SECOND);
-    let error = sim.stop().unwrap_err();
-    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 1);
+    sim.stop().unwrap();
     assert_eq!((unfinished.entries(), job.info().attempts), (vec![job.id().clone()], 2));
     let totals = jobs.status().totals;
     assert_eq!([totals.finished, totals.reported, totals.failed], [0, 1, 2]);
@@ -98,8 +97,8 @@ fn a_stop_resumes_a_job_at_its_checkpoint() {
 }
 
 #[test]
-fn a_discarding_stop_interrupts_what_runs_and_reports_all_that_is_left() {
-    let (builder, unfinished) = reporting(serial().discard_on_stop());
+fn a_stop_now_interrupts_what_runs_and_reports_all_that_is_left() {
+    let (builder, unfinished) = reporting(serial());
     let ((tree, jobs), outcomes) = (real(builder), Log::<String>::new());
     let ids = [0; 3].map(|_| {
         let (job, outcomes) = (jobs.submit("a", |cx| Ok(cx.sleep(HOUR)?)), outcomes.clone());
@@ -109,8 +108,7 @@ fn a_discarding_stop_interrupts_what_runs_and_reports_all_that_is_left() {
         })
     });
     eventually(|| (ids[0].state() == JobState::Running).then_some(()));
-    let error = tree.stop().unwrap_err();
-    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 3);
+    tree.stop_now().unwrap();
     assert_eq!(unfinished.entries(), ids.map(|job| job.id().clone()));
     assert_eq!(outcomes.entries(), ["Err(Stopped)"; 3]);
     assert_eq!((totals(&jobs).reported, jobs.wait_idle()), (3, Err(WaitError::Stopped)));
@@ -157,7 +155,7 @@ fn a_completion_that_comes_after_the_stop_changes_nothing() {
     let (builder, unfinished) = reporting(scheduler());
     let ((sim, jobs), outside) = (simulated(builder), Outside::new());
     let job = jobs.submit_job(outside.job("a")).unwrap();
-    sim.stop().unwrap_err();
+    sim.stop().unwrap();
     outside.next().complete(Ok(7));
     assert!(matches!(job.wait(), Err(JobError::Stopped)));
     assert_eq!((unfinished.entries().len(), totals(&jobs).reported), (1, 1));
@@ -193,7 +191,7 @@ fn a_scheduler_that_never_starts_reports_its_jobs_and_drops_everything() {
             Ok(())
         });
         match in_tree {
-            true => drop(ServiceHandle::new(builder.build()).stop().unwrap_err()),
+            true => ServiceHandle::new(builder.build()).stop().unwrap(),
             false => drop(builder),
         }
         assert_eq!(log.entries(), [JobError::Stopped.to_string()]);

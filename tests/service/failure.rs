@@ -3,7 +3,7 @@ use std::io;
 use anyhow::{Context, anyhow};
 use creel::Phase::{self, Drain, Init, Run, Start, Stop};
 use creel::ServiceState::{Started, Stopped};
-use creel::{AsyncDispatcher, Panic, ServiceHandle, Unfinished};
+use creel::{AsyncDispatcher, Panic, ServiceHandle};
 
 use crate::common::{Log, OnDrop, PATIENCE, started};
 use crate::probe::{Boom, Probe, failure, places};
@@ -161,14 +161,13 @@ fn a_handlers_panic_reaches_the_caller_of_wait() {
 fn work_for_an_engine_that_never_starts_is_reported_and_not_run() {
     let (log, left) = (Log::new(), Log::<u8>::new());
     let sink = left.clone();
-    let dispatcher = AsyncDispatcher::builder("events").on_unfinished(move |n: u8| sink.push(n));
+    let dispatcher = AsyncDispatcher::builder("events").on_unfinished(move |n: u8| sink.save(n));
     let dispatcher = dispatcher.build();
     dispatcher.handle().on(|_: &u8, _| panic!("it must not run"));
     dispatcher.handle().post_all([1u8, 2]).unwrap();
     let tree = ServiceHandle::new(log.probe("r").failing(Start).with(dispatcher));
     tree.init().unwrap();
     let failure = failure(tree.start());
-    assert_eq!(places(&failure), [("r", Start), ("r/events", Stop)]);
-    assert_eq!(failure.find::<Unfinished>().unwrap().count, 2);
+    assert_eq!(places(&failure), [("r", Start)]);
     assert_eq!(left.entries(), [1, 2]);
 }

@@ -108,7 +108,7 @@ fn engines_with_workers_run_what_stop_hooks_give_them_until_their_own_turn() {
         let job = job.clone();
         [
             now.submit((), ()).err().map(|refused| refused.reason()),
-            later.add((), (), 9 * PATIENCE).err().map(|refused| refused.reason()),
+            later.add((), (), PATIENCE).err().map(|refused| refused.reason()),
             jobs.submit("a", move |_| job()).err().map(|refused| refused.reason()),
         ]
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use creel::{DelayEngine, ExecuteEngine, Reason, ServiceContext};
 
 use crate::common::{BRIEF, Hold, Log, PATIENCE, background, started};
-use crate::support::{HOUR, Hooks, NOW, Rig, appending, counts, held, ms, pair, simulated};
+use crate::support::{HOUR, Hooks, NOW, Rig, SOON, appending, counts, held, ms, pair, simulated};
 
 #[test]
 fn the_task_engines_are_bounded_by_default() {
@@ -90,13 +90,13 @@ fn before_start_a_full_engine_refuses_outsiders_at_once_and_admits_tree_threads(
     let delay = DelayEngine::builder("delay").capacity(1).processor(|_: &u8, (): &mut ()| Ok(()));
     let (now, later) = (execute.handle(), delay.handle());
     now.submit(0, ()).unwrap();
-    later.add(0, (), HOUR).unwrap();
+    later.add(0, (), SOON).unwrap();
     assert_eq!(now.submit_timeout(1, (), PATIENCE).unwrap_err().reason(), Reason::NotStarted);
     assert_eq!(later.add_timeout(1, (), NOW, PATIENCE).unwrap_err().reason(), Reason::NotStarted);
     let handles = (now.clone(), later.clone());
     let fill = move |_: &ServiceContext| {
         handles.0.submit(1, ()).unwrap();
-        handles.1.add(1, (), HOUR).unwrap();
+        handles.1.add(1, (), SOON).unwrap();
     };
     let tree = pair(Hooks(fill, || ()), execute.build(), false).with(delay.build());
     started(tree).stop().unwrap();

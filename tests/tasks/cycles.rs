@@ -7,7 +7,7 @@ use creel::{
 };
 
 use crate::common::{Hold, Log, PATIENCE, started};
-use crate::support::{HOUR, NOW, counts, pair};
+use crate::support::{NOW, SOON, counts, pair};
 
 /// A number goes from the dispatcher to the delay engine, to the execute engine, and back as the
 /// next lower one. The children are in the given order.
@@ -22,7 +22,7 @@ fn bouncing(order: [usize; 3], seen: &Log<u32>) -> (CompositeService, Dispatcher
     let delay = DelayEngine::builder("delay")
         .processor(move |(): &(), &mut left: &mut u32| Ok(now.submit((), left)?));
     let later = delay.handle();
-    events.on(move |&left: &u32, _| Ok(later.add((), left, HOUR)?));
+    events.on(move |&left: &u32, _| Ok(later.add((), left, SOON)?));
     let mut children =
         [dispatcher.boxed(), delay.build().boxed(), execute.build().boxed()].map(Some);
     let children = order.into_iter().map(|index| children[index].take().unwrap());

@@ -93,7 +93,7 @@ fn the_longest_delay_is_never_due_and_can_still_be_brought_forward() {
         rig.put('a', 2, 1);
         assert_eq!(rig.after(1), [(3_600_001, 'a', vec![2])]);
         rig.sim.stop().unwrap();
-        assert_eq!(rig.runs(), [(3_600_001, 'b', vec![1])]);
+        assert_eq!((rig.runs(), rig.left.entries()), (vec![], vec![('b', vec![1])]));
     }
 }
 

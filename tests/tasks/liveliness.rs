@@ -117,8 +117,7 @@ fn nothing_expires_while_other_services_drain() {
     tree.request_stop();
     hold.reached();
     keys.register('a').unwrap();
-    // The first turn of a calm engine is timed, so this shows that the key has fallen due.
-    eventually(|| (keys.status().totals.handling.samples > 0).then_some(()));
+    eventually(|| keys.status().totals.oldest.filter(|&overdue| overdue > ms(50)));
     hold.release();
     tree.wait_timeout(PATIENCE).unwrap();
     assert_eq!((expired.entries(), counts(keys.status())), (vec![], [0, 0, 1, 0, 0]));

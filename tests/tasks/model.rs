@@ -4,7 +4,7 @@ use creel::RetryPolicy;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::support::{Rig, Run, Task, appending, counts, ms, unfinished};
+use crate::support::{Rig, Run, Task, appending, counts, ms};
 
 const KEYS: [char; 3] = ['a', 'b', 'c'];
 const FIRST_BACKOFF: u64 = 4;
@@ -193,10 +193,7 @@ fn check(settings: Settings, seed: u64, steps: Vec<(usize, Step)>) {
         key.run(now, settings);
         expected.extend(key.task.take().map(|task| (name, task)));
     }
-    match expected.len() {
-        0 => rig.sim.stop().unwrap(),
-        count => assert_eq!(unfinished(rig.sim.stop()), count as u64),
-    }
+    rig.sim.stop().unwrap();
     compare(&rig, &mut keys);
     let mut left = rig.left.take();
     left.sort();

@@ -9,7 +9,7 @@ use creel::{DelayEngine, ExecuteEngine, LivelinessMonitor, Reason, RetryPolicy, 
 use crossbeam_channel::unbounded;
 
 use crate::common::{PATIENCE, background, eventually, started};
-use crate::support::{HOUR, counts, unfinished};
+use crate::support::{HOUR, counts};
 
 /// Stops the tree once two threads have had `after` items accepted, and counts all that were.
 fn stop_under_load(
@@ -24,10 +24,7 @@ fn stop_under_load(
         background(move || (0..).find_map(give))
     });
     eventually(|| (accepted.load(SeqCst) >= after).then_some(()));
-    match tree.stop() {
-        Ok(()) => {}
-        stop => assert!(unfinished(stop) > 0),
-    }
+    tree.stop().unwrap();
     assert_eq!(threads.map(|thread| thread.join()), [Some(Reason::Stopped); 2]);
     accepted.load(SeqCst)
 }
@@ -43,7 +40,10 @@ fn each_task_accepted_while_submits_race_with_stop_is_run_or_handed_over() {
         let ((ran, run), (left, leave)) = (tally(), tally());
         let engine = ExecuteEngine::builder("execute")
             .capacity(1 + round as usize * 3)
-            .on_unfinished(move |_, task| leave(task))
+            .on_unfinished(move |_, task| {
+                leave(task);
+                Ok(())
+            })
             .processor(move |_: &u64, task| {
                 run(task);
                 Ok(())
@@ -72,7 +72,10 @@ fn no_item_is_lost_or_doubled_when_adds_cancels_and_failures_race_with_stop() {
                 give_up(items);
                 Ok(())
             })
-            .on_unfinished(move |_, items| leave(items))
+            .on_unfinished(move |_, items, _| {
+                leave(items);
+                Ok(())
+            })
             .processor(move |&key: &u64, items| {
                 assert!(!running[key as usize].swap(true, SeqCst), "two runs at once");
                 // A cancel drops a run that fails, so the keys that are cancelled never do.

@@ -92,7 +92,8 @@ fn idle_engines_do_not_wake_and_no_thread_outlives_stop() {
         let monitor = LivelinessMonitor::builder("monitor", HOUR).on_expire(|_: &u8| Ok(()));
         execute.handle().submit(0, ()).unwrap();
         delay.handle().add(0, (), NOW).unwrap();
-        delay.handle().add(1, (), HOUR).unwrap();
+        let later = delay.handle();
+        later.add(1, (), HOUR).unwrap();
         paused.handle().pause();
         paused.handle().add(0, (), NOW).unwrap();
         monitor.handle().register(0).unwrap();
@@ -111,6 +112,7 @@ fn idle_engines_do_not_wake_and_no_thread_outlives_stop() {
             (asleep && tree_threads() == before).then_some(before)
         });
         assert!(quiet.len() >= 18, "{quiet:?}");
+        later.flush_all();
         tree.stop().unwrap();
         eventually(|| tree_threads().is_empty().then_some(()));
     });

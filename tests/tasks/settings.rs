@@ -58,7 +58,7 @@ fn the_largest_limits_are_safe() {
     let delay = delay().capacity(usize::MAX).headroom(usize::MAX);
     let (now, later) = (execute.handle(), delay.handle());
     now.submit(0, ()).unwrap();
-    later.add(0, (), HOUR).unwrap();
+    later.add(0, (), NOW).unwrap();
     started(execute.build()).stop().unwrap();
     started(delay.build()).stop().unwrap();
     assert_eq!([now.status(), later.status()].map(counts), [[1, 0, 0, 0, 0]; 2]);

@@ -8,7 +8,9 @@ use creel::{
 };
 
 use crate::common::{AMPLE, Hold, Log, PATIENCE, eventually, started};
-use crate::support::{HOUR, Hooks, NOW, Rig, appending, counts, held, pair, simulated, unfinished};
+use crate::support::{
+    HOUR, Hooks, NOW, Rig, SOON, appending, counts, held, pair, simulated, unfinished,
+};
 
 #[test]
 fn a_stop_runs_each_pending_task_once_now_even_if_paused_or_backing_off() {
@@ -30,7 +32,7 @@ fn a_task_that_fails_its_last_attempt_is_reported() {
     let rig = Rig::new(appending);
     rig.fail('a', u32::MAX);
     rig.put('a', 1, 100);
-    assert_eq!(unfinished(rig.sim.stop()), 1);
+    rig.sim.stop().unwrap();
     assert_eq!((rig.runs().len(), rig.left.entries()), (1, vec![('a', vec![1])]));
     assert_eq!((counts(rig.status()), rig.wait_idle()), ([0, 0, 0, 0, 1], Err(WaitError::Stopped)));
 }
@@ -39,8 +41,8 @@ fn a_task_that_fails_its_last_attempt_is_reported() {
 fn a_task_that_its_own_last_run_adds_again_is_reported_and_another_key_runs() {
     let rig = Rig::new(appending);
     rig.put('a', 1, 100);
-    rig.during('a', |tasks, _| "ab".chars().for_each(|key| tasks.add(key, vec![2], HOUR).unwrap()));
-    assert_eq!(unfinished(rig.sim.stop()), 1);
+    rig.during('a', |tasks, _| "ab".chars().for_each(|key| tasks.add(key, vec![2], SOON).unwrap()));
+    rig.sim.stop().unwrap();
     assert_eq!(rig.runs(), [(0, 'a', vec![1]), (0, 'b', vec![2])]);
     assert_eq!((rig.left.entries(), counts(rig.status())), (vec![('a', vec![2])], [2, 0, 0, 0, 1]));
 }
@@ -50,11 +52,12 @@ fn a_task_that_the_give_up_callback_of_its_last_run_adds_again_is_reported() {
     let rig = Rig::new(|builder| {
         let own = builder.handle();
         let once = builder.retry(RetryPolicy::default().max_retries(0));
-        once.on_give_up(move |key, task, _| Ok(own.add(key, task, HOUR)?))
+        once.on_give_up(move |key, task, _| Ok(own.add(key, task, SOON)?))
     });
     rig.fail('a', 10);
     rig.put('a', 1, 100);
-    assert_eq!((unfinished(rig.sim.stop()), rig.runs().len()), (1, 1));
+    rig.sim.stop().unwrap();
+    assert_eq!((rig.left.entries().len(), rig.runs().len()), (1, 1));
 }
 
 #[test]
@@ -74,25 +77,24 @@ fn a_run_that_began_before_the_stop_and_fails_gets_one_more_attempt() {
 }
 
 #[test]
-fn failed_last_attempts_leave_room_for_follow_ups_until_the_ceiling() {
+fn failed_last_attempts_leave_room_for_follow_ups() {
     let dispatcher = AsyncDispatcher::new("events");
     let engine = DelayEngine::builder("delay").capacity(1).headroom(4);
     let (events, tasks) = (dispatcher.handle(), engine.handle());
     let engine = engine.processor(|_: &u32, (): &mut ()| anyhow::bail!("down"));
-    events.on(move |&key: &u32, _| Ok(tasks.add(key, (), HOUR)?));
+    events.on(move |&key: &u32, _| Ok(tasks.add(key, (), SOON)?));
     let tree = started(pair(dispatcher, engine.build(), false));
     events.post_all(0..6u32).unwrap();
     tree.request_stop();
-    let stop = tree.wait_timeout(PATIENCE);
-    assert_eq!(stop.as_ref().unwrap_err().failure().unwrap().find(), Some(&Reason::Ceiling));
-    assert_eq!(unfinished(stop), 5);
+    assert_eq!(unfinished(tree.wait_timeout(PATIENCE)), 6);
 }
 
 #[test]
 fn a_delay_engine_that_discards_hands_its_tasks_over_unrun() {
     let rig = Rig::new(|builder| appending(builder).discard_on_stop());
     [('a', 1), ('b', 2), ('a', 3)].into_iter().for_each(|(key, item)| rig.put(key, item, 100));
-    assert_eq!((unfinished(rig.sim.stop()), rig.runs()), (2, vec![]));
+    rig.sim.stop().unwrap();
+    assert_eq!(rig.runs(), []);
     assert_eq!(rig.left.entries(), [('a', vec![1, 3]), ('b', vec![2])]);
     assert_eq!(counts(rig.status()), [0, 1, 0, 0, 2]);
 }
@@ -104,7 +106,7 @@ fn held_at_first(hold: &Hold, left: &Log<(char, u32)>) -> ExecuteBuilder<char, u
         .workers(1)
         .capacity(3)
         .processor(move |_, task| if task == 0 { held(&hold) } else { Ok(()) })
-        .on_unfinished(move |key, task| left.push((key, task)));
+        .on_unfinished(move |key, task| left.save((key, task)));
     [('a', 0), ('a', 1), ('b', 2)]
         .into_iter()
         .for_each(|(key, task)| engine.handle().submit(key, task).unwrap());
@@ -121,7 +123,7 @@ fn an_execute_engine_that_discards_ends_the_running_task_and_hands_over_the_rest
     tree.request_stop();
     assert_eq!(tasks.submit_timeout('c', 3, PATIENCE).unwrap_err().reason(), Reason::Stopped);
     hold.release();
-    assert_eq!(unfinished(tree.wait_timeout(PATIENCE)), 2);
+    tree.wait_timeout(PATIENCE).unwrap();
     assert_eq!(left.entries(), [('b', 2), ('a', 1)]);
     assert_eq!(counts(tasks.status()), [1, 0, 0, 0, 2]);
 }
@@ -165,7 +167,7 @@ fn the_work_of_an_engine_that_never_starts_is_reported_and_not_run() {
     let (hold, left) = (Hold::new(), Log::new());
     let tree = ServiceHandle::new(held_at_first(&hold, &left).build());
     tree.init().unwrap();
-    assert_eq!(unfinished(tree.stop()), 3);
+    tree.stop().unwrap();
     assert_eq!(left.take(), [('a', 0), ('a', 1), ('b', 2)]);
 
     let engine = held_at_first(&hold, &left);
@@ -205,13 +207,13 @@ fn a_processor_that_checks_is_stopping_ends_its_own_loop() {
     let (polls, own) = (builder.handle(), builder.handle());
     let builder = builder.processor(move |&key: &u32, (): &mut ()| {
         if !own.is_stopping() {
-            own.add(key + 1, (), HOUR)?;
+            own.add(key + 1, (), SOON)?;
         }
         Ok(())
     });
     let sim = simulated(builder.build());
-    polls.add(0, (), HOUR).unwrap();
-    sim.advance(2 * HOUR);
+    polls.add(0, (), SOON).unwrap();
+    sim.advance(2 * SOON);
     sim.request_stop();
     assert!(polls.is_stopping());
     sim.wait().unwrap();
@@ -238,9 +240,9 @@ fn a_drain_hook_does_not_wait_for_room_that_only_the_stop_would_make() {
     });
     let (tasks, in_drain) = (engine.handle(), engine.handle());
     let last_words =
-        Hooks(|_: &creel::ServiceContext| (), move || in_drain.add('b', (), HOUR).unwrap());
+        Hooks(|_: &creel::ServiceContext| (), move || in_drain.add('b', (), SOON).unwrap());
     let tree = started(pair(engine.build(), last_words, false));
-    tasks.add('a', (), HOUR).unwrap();
+    tasks.add('a', (), SOON).unwrap();
     tree.request_stop();
     tree.wait_timeout(PATIENCE).unwrap();
     assert_eq!(ran.entries(), ['a', 'b']);

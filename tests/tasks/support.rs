@@ -12,6 +12,8 @@ use creel::{
 use crate::common::{Hold, Log};
 
 pub(crate) const NOW: Duration = Duration::ZERO;
+/// A delay that no test waits out, and that is within the default budget of a stop.
+pub(crate) const SOON: Duration = Duration::from_secs(24);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn ms(millis: u64) -> Duration {
@@ -138,7 +140,7 @@ impl Rig {
                 on_give_up.push((key, task));
                 Ok(())
             })
-            .on_unfinished(move |key, task| on_unfinished.push((key, task)));
+            .on_unfinished(move |key, task, _| on_unfinished.save((key, task)));
         let hooks = Hooks(move |cx: &ServiceContext| clock.set(cx.clone()).unwrap(), || ());
         let tree = pair(hooks, configure(builder).build(), false);
         let sim = Simulation::with_seed(tree, seed).started().unwrap();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use creel::{DelayEngine, ExecuteEngine, RetryPolicy};
 
 use crate::common::{Log, OnDrop, PATIENCE, background, started};
-use crate::support::{HOUR, NOW, Rig, assert_fails_with, counts, pair, simulated};
+use crate::support::{HOUR, NOW, Rig, SOON, assert_fails_with, counts, pair, simulated};
 
 /// A key that panics in the trait it is named for.
 #[derive(Debug, Eq)]
@@ -44,7 +44,7 @@ fn a_keys_panic_in_a_call_goes_to_the_caller_and_leaves_the_engine_usable() {
     let execute = ExecuteEngine::builder("execute").processor(|_: &Touchy, ()| Ok(()));
     let (later, now) = (delay.handle(), execute.handle());
     let trees = [started(delay.build()), started(execute.build())];
-    later.add(Touchy("Eq"), (), HOUR).unwrap();
+    later.add(Touchy("Eq"), (), SOON).unwrap();
     for name in ["Hash", "Eq"] {
         assert!(panics(|| later.add(Touchy(name), (), HOUR)));
         assert!(panics(|| later.cancel(&Touchy(name))) && panics(|| later.flush(&Touchy(name))));
@@ -59,14 +59,13 @@ fn a_keys_panic_in_a_call_goes_to_the_caller_and_leaves_the_engine_usable() {
 
 #[test]
 fn a_keys_panic_on_an_execute_worker_fails_the_service_and_other_keys_still_run() {
-    for (name, failed) in [("Eq", 1), ("Clone", 2)] {
+    for (name, unfinished) in [("Eq", 1), ("Clone", 2)] {
         let engine = ExecuteEngine::builder("execute").processor(|_: &Touchy, ()| Ok(()));
         let tasks = engine.handle();
         ["a", name, name, "b"].into_iter().for_each(|key| tasks.submit(Touchy(key), ()).unwrap());
         let tree = started(engine.workers(1).build());
         assert_fails_with(tree.wait_timeout(PATIENCE), &format!("in {name}"));
-        let status = tasks.status();
-        assert_eq!((status.totals.failed, counts(status)), (failed, [4, 0, 0, 0, 0]));
+        assert_eq!(counts(tasks.status()), [4 - unfinished, 0, 0, 0, unfinished]);
     }
 }
 
@@ -76,12 +75,11 @@ fn a_keys_panic_on_a_delay_worker_fails_the_service_and_other_keys_still_run() {
         let engine = DelayEngine::builder("delay").processor(|_: &Touchy, (): &mut ()| Ok(()));
         let tasks = engine.handle();
         tasks.add(Touchy(name), (), NOW).unwrap();
-        tasks.add(Touchy("sound"), (), HOUR).unwrap();
+        tasks.add(Touchy("sound"), (), SOON).unwrap();
         tasks.set_processor(Touchy(name), |_, ()| Ok(()));
         let tree = started(engine.build());
         assert_fails_with(tree.wait_timeout(PATIENCE), &format!("in {name}"));
-        let status = tasks.status();
-        assert_eq!((status.totals.failed, counts(status)), (1, [2, 0, 0, 0, 0]));
+        assert_eq!(counts(tasks.status()), [1, 0, 0, 0, 1]);
     }
 }
 
@@ -206,7 +204,7 @@ fn a_destructors_panic_fails_the_service_and_later_tasks_still_run() {
     let engine = DelayEngine::builder("delay").processor(|_: &u8, _: &mut Guard| Ok(()));
     let tasks = engine.handle();
     tasks.add(0, OnDrop(Box::new(|| panic!("in Drop"))), NOW).unwrap();
-    tasks.add(1, OnDrop(Box::new(|| ())), HOUR).unwrap();
+    tasks.add(1, OnDrop(Box::new(|| ())), SOON).unwrap();
     assert_fails_with(started(engine.workers(1).build()).wait_timeout(PATIENCE), "in Drop");
     assert_eq!(counts(tasks.status()), [2, 0, 0, 0, 0]);
 }
@@ -222,22 +220,20 @@ fn on_error_and_on_unfinished_can_call_their_engine() {
             let (now, later, log) = (now.clone(), later.clone(), log.clone());
             move || {
                 assert!(now.status().totals.accepted > 0 && later.len() <= 1);
-                log.push(what);
+                log.save(what)
             }
         });
-        let execute = execute.processor(|(), ()| anyhow::bail!("down")).on_error(move |(), _| {
-            failed();
-            Ok(())
-        });
+        let execute =
+            execute.processor(|(), ()| anyhow::bail!("down")).on_error(move |(), _| failed());
         let execute = execute.on_unfinished(move |(), ()| left_now());
-        let delay = delay.processor(|(), ()| Ok(())).on_unfinished(move |(), ()| left_later());
+        let delay = delay.processor(|(), ()| Ok(())).on_unfinished(move |(), (), _| left_later());
         let sim = simulated(pair(execute.build(), delay.build(), false));
         now.submit((), ()).unwrap();
         sim.run_until_idle();
         assert_eq!(log.take(), ["error"]);
         (0..100).for_each(|_| now.submit((), ()).unwrap());
         later.add((), (), HOUR).unwrap();
-        assert_fails_with(sim.stop(), "left undone");
+        sim.stop().unwrap();
         log.take()
     });
     let called = scenario.join();

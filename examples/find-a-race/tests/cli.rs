@@ -17,7 +17,8 @@ fn a_bare_run_shows_the_first_failing_seed_with_its_events() {
     let (code, report) = find_a_race(&[]);
     assert_eq!(code, Some(1));
     assert!(report.contains("Submit for Job(1)"), "{report}");
-    assert!(report.trim_end().ends_with("has no arc in state Committing"), "{report}");
+    let failure = report.lines().find(|line| line.starts_with("failed: ")).unwrap();
+    assert!(failure.ends_with("has no arc in state Committing"), "{report}");
     for earlier in 0..seed_of(&report).parse().unwrap() {
         assert_eq!(find_a_race(&["--seed", &u64::to_string(&earlier)]).0, Some(0));
     }

@@ -5,16 +5,16 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Patience, Reason, Refused, Stage, drop_apart, erase};
+use creel_core::{Reason, Refused, WaitError, drop_apart, erase};
+use creel_engine::{EngineStatus, KeyHash, Parts, Pool, State, Wait};
 
-use super::schedule::Schedule;
-use super::turn::RUNNING;
-use crate::pool::{KeyHash, Pool, State};
-use crate::{IntoKey, Key, pool_queries};
+use super::plan::call_number;
+use super::schedule::{Processor, Schedule};
+use crate::key::{IntoKey, Key};
 
 /// Adds, cancels and flushes the tasks of a [`DelayEngine`](crate::DelayEngine). It is cheap to
 /// clone, and works before the engine has started.
-pub struct DelayHandle<K: Key, T: Send + 'static>(pub(crate) Arc<Pool<Schedule<K, T>>>);
+pub struct DelayHandle<K: Key, T: Send + 'static>(pub(super) Arc<Pool<Schedule<K, T>>>);
 
 impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     /// Adds a task to run after `delay`, or merges it into the key's pending task.
@@ -22,9 +22,9 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     /// The key may be borrowed, such as `&str` for `String`; a merge then allocates nothing. Before
     /// start, the delay counts from start.
     ///
-    /// A new key waits while the engine is full, except in the engine's own callbacks and where two
-    /// engines would wait for each other. The task is refused if its key has no processor, if the
-    /// engine is full before start, and once the engine is stopping, except on the tree's own threads.
+    /// A new key waits while the engine is full, but a callback goes over capacity unless a worker
+    /// is making room. The task is refused if its key has no processor, if the engine is full before
+    /// start, and once the engine is stopping, except on the threads of the services that stop with it.
     #[doc(alias = "addTask")]
     #[inline]
     pub fn add<Form>(
@@ -33,7 +33,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         task: T,
         delay: Duration,
     ) -> Result<(), Refused<(K, T)>> {
-        self.admit(key, task, delay, Patience::FOREVER)
+        self.admit(key, task, delay, Wait::FOREVER)
     }
 
     /// As [`add`](Self::add), but a full engine refuses a new key at once, on any thread.
@@ -43,7 +43,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         task: T,
         delay: Duration,
     ) -> Result<(), Refused<(K, T)>> {
-        self.admit(key, task, delay, Patience::None)
+        self.admit(key, task, delay, Wait::None)
     }
 
     /// As [`add`](Self::add), but waits at most `timeout` for room.
@@ -54,67 +54,72 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         delay: Duration,
         timeout: Duration,
     ) -> Result<(), Refused<(K, T)>> {
-        self.admit(key, task, delay, Patience::For(timeout))
+        self.admit(key, task, delay, Wait::For(timeout))
     }
 
     #[inline]
-    pub(crate) fn admit<Form>(
+    fn admit<Form>(
         &self,
         key: impl IntoKey<K, Form>,
         task: T,
         delay: Duration,
-        patience: Patience,
+        wait: Wait,
     ) -> Result<(), Refused<(K, T)>> {
-        let (gate, hash) = (&self.0.gate, KeyHash::of(&key));
-        // A monitor's tasks are `()`, which would tell the reader of a refusal nothing.
+        let (gate, hash) = (&self.0.parts.gate, KeyHash::of(&key));
+        // A task of `()` would tell the reader of a refusal nothing.
         let what = if size_of::<T>() == 0 { type_name::<K>() } else { type_name::<T>() };
-        let admitted = gate.admit(what, (key, task), patience, |(key, task), over| {
-            let mut state = self.0.lock();
-            let State { plan, clock, .. } = &mut *state;
-            let slot = plan.entries.find(hash, |other| key.is(other));
-            let again = slot.is_some_and(|slot| plan.draining && self.is_last_run_of(plan, slot));
-            let verdict = match slot {
-                Some(_) if !again => gate.judge_stage(),
-                _ if plan.left_fills_ceiling() => gate.judge_stage().and(Err(Reason::Ceiling)),
-                _ => gate.judge(over, plan.entries.len(), 1, plan.limits),
-            };
-            let handled =
-                plan.processor.is_some() || plan.processor_of(hash, |k| key.is(k)).is_some();
-            match verdict {
-                Ok(()) | Err(Reason::Full) if !handled => {
-                    return Err(((key, task), Reason::NoHandler));
-                }
-                Err(reason) => return Err(((key, task), reason)),
-                Ok(()) => {}
-            }
-            match slot {
-                None => plan.insert(hash, key.into_key(), task, delay, clock),
-                Some(_) if again => {
-                    plan.left.push((key.into_key(), task));
-                    plan.stats.accepted += 1;
-                    plan.stats.reported += 1;
-                }
-                Some(slot) => {
-                    let (replaced, moved) = plan.add_to(slot, task, delay, clock);
-                    if moved {
-                        self.0.announce(state);
+        let room_needs = || self.0.room_needs();
+        let admitted =
+            gate.admit(what, (key, task), wait, room_needs, |(key, task), may_exceed| {
+                let mut state = self.0.lock();
+                let State { plan, clock, .. } = &mut *state;
+                let slot = plan.entries.find(hash, |other| key.is(other));
+                let again =
+                    slot.is_some_and(|slot| plan.horizon.is_some() && self.is_last_run(plan, slot));
+                let checked = match slot {
+                    Some(_) if !again => gate.check_stage(),
+                    _ => {
+                        let depth = plan.entries.len() + plan.unfinished.len();
+                        gate.check(may_exceed, depth, 1, self.0.parts.gate.limits())
                     }
-                    // These are dropped by the caller, outside the lock.
-                    return Ok((Some(key), replaced));
+                };
+                let handled = plan.rules.processor.is_some()
+                    || plan.processor_of(hash, |k| key.is(k)).is_some();
+                match checked {
+                    Ok(()) | Err(Reason::Full) if !handled => {
+                        return Err(((key, task), Reason::NoHandler));
+                    }
+                    Err(reason) => return Err(((key, task), reason)),
+                    Ok(()) => {}
                 }
-            }
-            self.0.announce(state);
-            Ok((None, None))
-        });
+                match slot {
+                    None => plan.insert(hash, key.into_key(), task, delay, clock.now()),
+                    Some(_) if again => {
+                        plan.unfinished.push((key.into_key(), task, clock.now() + delay));
+                        plan.stats.accepted += 1;
+                        plan.stats.reported += 1;
+                    }
+                    Some(slot) => {
+                        let (replaced, moved) = plan.add_to(slot, task, delay, clock);
+                        if moved {
+                            self.0.unlock_and_wake(state);
+                        }
+                        // These are dropped by the caller, outside the lock.
+                        return Ok((Some(key), replaced));
+                    }
+                }
+                self.0.unlock_and_wake(state);
+                Ok((None, None))
+            });
         admitted.map(drop).map_err(|refused| refused.map(|(key, task)| (key.into_key(), task)))
     }
 
     /// Whether the caller is the key's last run, which would keep the stop going for ever.
     #[cold]
-    fn is_last_run_of(&self, plan: &Schedule<K, T>, slot: u32) -> bool {
-        let is_caller =
-            RUNNING.with(|running| running.get() == slot) && self.0.gate.is_own_thread();
-        is_caller && plan.entries[slot].last_run
+    fn is_last_run(&self, plan: &Schedule<K, T>, slot: u32) -> bool {
+        let Parts { identity, meter, .. } = &self.0.parts;
+        let call = identity.own_worker().map(|worker| meter.call_of(worker));
+        call == Some(call_number(slot)) && plan.entries[slot].last_run
     }
 
     /// Takes a key's pending task out, and ends its backoff. A run that has begun goes on, and is
@@ -129,7 +134,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         let slot = state.plan.entries.find(hash, |other| other.borrow() == key)?;
         let (key, task) = state.plan.cancel(slot);
         drop(state);
-        self.0.gate.went_idle();
+        self.0.parts.life.notify_idle();
         // Not left to the end of the scope, where its panic would leak the task.
         drop(key);
         task
@@ -145,8 +150,8 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         let mut state = self.0.lock();
         let State { plan, clock, .. } = &mut *state;
         let slot = plan.entries.find(hash, |other| other.borrow() == key);
-        let flushed = slot.is_some_and(|slot| plan.flush(slot, clock.now()));
-        self.0.announce(state);
+        let flushed = slot.is_some_and(|slot| plan.bring_forward(slot, clock.now()));
+        self.0.unlock_and_wake(state);
         flushed
     }
 
@@ -154,26 +159,24 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     pub fn flush_all(&self) {
         let mut state = self.0.lock();
         let now = state.clock.now();
-        let mut slots: Vec<_> =
-            state.plan.entries.iter().map(|(slot, _, e)| (e.due, slot)).collect();
-        slots.sort_unstable();
-        for (_, slot) in slots {
-            state.plan.flush(slot, now);
+        for slot in state.plan.entries.slots_in_order(|_| true) {
+            state.plan.bring_forward(slot, now);
         }
-        self.0.announce(state);
+        self.0.unlock_and_wake(state);
     }
 
     /// Starts no more runs until [`resume`](Self::resume) or a stop. Tasks keep merging.
     pub fn pause(&self) {
-        let plan = &mut self.0.lock().plan;
-        plan.paused = !plan.draining;
+        self.0.lock().plan.paused = true;
+        // A callback that waits for room would now wait in vain.
+        self.0.parts.life.notify_room();
     }
 
     /// Runs due tasks again.
     pub fn resume(&self) {
         let mut state = self.0.lock();
         state.plan.paused = false;
-        self.0.announce(state);
+        self.0.unlock_and_wake(state);
     }
 
     /// The number of keys with a pending or running task.
@@ -190,7 +193,8 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     /// The keys with a pending or running task, in no particular order.
     #[doc(alias = "getAllTaskKeys")]
     pub fn keys(&self) -> Vec<K> {
-        self.0.lock().plan.entries.iter().map(|(_, key, _)| key.clone()).collect()
+        let entries = &self.0.lock().plan.entries;
+        entries.slots().map(|slot| entries.key(slot).clone()).collect()
     }
 
     /// Gives one key a processor of its own, in place of the default or an earlier one. After a
@@ -202,10 +206,10 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) {
         let hash = KeyHash::of(&key);
-        let mut processor: super::schedule::Processor<K, T> = Arc::new(processor);
+        let mut processor: Processor<K, T> = Arc::new(processor);
         let processors = &mut self.0.lock().plan.processors;
         match processors.find(hash, |other| *other == key) {
-            _ if self.0.gate.stage() == Stage::Closed => {}
+            _ if self.0.parts.life.is_closed() => {}
             Some(slot) => std::mem::swap(&mut processors[slot], &mut processor),
             None => _ = processors.insert(hash, key, processor),
         }
@@ -222,10 +226,11 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         let plan = &mut state.plan;
         let own = plan.processors.find(hash, |other| other.borrow() == key)?;
         let orphan = plan.entries.find(hash, |other| other.borrow() == key);
-        let cancelled = orphan.filter(|_| plan.processor.is_none()).map(|slot| plan.cancel(slot));
+        let cancelled =
+            orphan.filter(|_| plan.rules.processor.is_none()).map(|slot| plan.cancel(slot));
         let removed = plan.processors.remove(own);
         drop(state);
-        self.0.gate.went_idle();
+        self.0.parts.life.notify_idle();
         let (key, task) = cancelled.unwrap_or_default();
         drop_apart([erase(key), erase(removed)]);
         task
@@ -237,7 +242,30 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         self.0.lock().plan.processors.iter().map(|(_, key, _)| key.clone()).collect()
     }
 
-    pool_queries!(0);
+    /// Waits until nothing is pending or running.
+    ///
+    /// It is an error in one of the engine's own callbacks, before start, and if work is unfinished.
+    /// In another engine's callback it waits, unless that would close a cycle.
+    pub fn wait_idle(&self) -> Result<(), WaitError> {
+        self.0.wait_idle(Duration::MAX)
+    }
+
+    /// As [`wait_idle`](Self::wait_idle), but waits at most `timeout`.
+    pub fn wait_idle_timeout(&self, timeout: Duration) -> Result<(), WaitError> {
+        self.0.wait_idle(timeout)
+    }
+
+    /// Whether the engine has been asked to stop. That stays true afterwards.
+    ///
+    /// A stop waits for follow-ups, so work that submits itself again should check this first.
+    pub fn is_stopping(&self) -> bool {
+        self.0.parts.life.is_stopping()
+    }
+
+    /// The engine's counters, and the callbacks that are running.
+    pub fn status(&self) -> EngineStatus {
+        self.0.full_status()
+    }
 }
 
 impl<K: Key, T: Send + 'static> Clone for DelayHandle<K, T> {
@@ -248,6 +276,6 @@ impl<K: Key, T: Send + 'static> Clone for DelayHandle<K, T> {
 
 impl<K: Key, T: Send + 'static> fmt::Debug for DelayHandle<K, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DelayHandle").field(&self.0.gate.path()).finish()
+        f.debug_tuple("DelayHandle").field(&self.0.parts.identity.path()).finish()
     }
 }

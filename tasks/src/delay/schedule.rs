@@ -4,88 +4,70 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Cause, DeadlineKey, DeadlineQueue, Limits, RetryPolicy, Stats, Time};
+use creel_core::{Cause, RetryPolicy, Time};
+use creel_engine::{Clock, KeyHash, KeyTable, Stats};
 use foldhash::HashMap;
 
-use crate::pool::{Clock, KeyHash, KeyTable};
+use crate::timetable::Timetable;
 
-pub(crate) type Processor<K, T> = Arc<dyn Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync>;
-pub(crate) type Merge<T> = Box<dyn FnMut(&mut T, T) + Send>;
+pub(super) type Processor<K, T> = Arc<dyn Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync>;
+pub(super) type Merge<T> = Box<dyn FnMut(&mut T, T) + Send>;
 
-/// A key that has a pending task, a running one, or both.
-pub(crate) struct Entry<T> {
-    pub(crate) task: Option<T>,
-    /// When `task` is due.
-    pub(super) due: DeadlineKey,
-    /// Its place in the queue, if it has a task and is not running. That is `due` or earlier: a
-    /// deadline that moves later leaves the queue alone until the old one comes.
-    pub(super) queued: DeadlineKey,
-    /// The latest that a debounce may move `due` to.
+/// A key that has a pending task, a running one, or both. It is queued exactly while none runs.
+pub(super) struct Entry<T> {
+    pub(super) task: Option<T>,
+    /// The latest that a debounce may move the deadline to.
     limit: Time,
-    /// Failures in a row. While there are any, `due` is the end of a backoff.
+    /// Failures in a row. While there are any, the deadline is the end of a backoff.
     pub(super) failures: u32,
-    pub(super) running: bool,
-    /// The key was cancelled during the run, so that is not retried.
+    /// The key was cancelled during the run, so that run is not retried.
     pub(super) cancelled: bool,
     /// The run began during the stop.
     pub(super) last_run: bool,
 }
 
-pub(crate) struct Schedule<K, T> {
-    pub(crate) entries: KeyTable<K, Entry<T>>,
-    pub(super) queue: DeadlineQueue<u32>,
+/// What the builder gives the schedule.
+pub(super) struct Rules<K, T> {
+    pub(super) processor: Option<Processor<K, T>>,
+    /// The maximum wait, if adds debounce.
+    pub(super) debounce: Option<Duration>,
+    pub(super) retry: RetryPolicy,
+}
+
+impl<K, T> Default for Rules<K, T> {
+    fn default() -> Self {
+        Self { processor: None, debounce: None, retry: RetryPolicy::default() }
+    }
+}
+
+pub(super) struct Schedule<K, T> {
+    pub(super) entries: Timetable<K, Entry<T>>,
     pub(super) paused: bool,
-    pub(super) draining: bool,
-    /// Tasks that have had their last attempt, and wait to be reported.
-    pub(super) left: Vec<(K, T)>,
+    /// Set by the stop. Tasks that are due by then run now, and later ones not at all.
+    pub(super) horizon: Option<Time>,
+    /// Tasks that will not run, each with the time that it was due at.
+    pub(super) unfinished: Vec<(K, T, Time)>,
     /// What added each slot's task, while a tracer is set.
     pub(super) causes: HashMap<u32, Cause>,
-    /// `pending` counts tasks that are pending or running, and `reported` those in `left`.
-    pub(crate) stats: Stats,
-    pub(crate) limits: Limits,
+    pub(super) stats: Stats,
+    pub(super) rules: Rules<K, T>,
     pub(super) merge: Option<Merge<T>>,
-    /// The maximum wait, if adds debounce.
-    pub(crate) debounce: Option<Duration>,
-    pub(super) retry: RetryPolicy,
-    pub(crate) processor: Option<Processor<K, T>>,
     pub(super) processors: KeyTable<K, Processor<K, T>>,
-    /// Set for a liveliness monitor: a stop cancels its tasks, and an error is not retried.
-    pub(crate) interval: Option<Duration>,
 }
 
 impl<K, T> Schedule<K, T> {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            entries: KeyTable::default(),
-            queue: DeadlineQueue::default(),
+            entries: Timetable::new(),
             paused: false,
-            draining: false,
-            left: Vec::new(),
+            horizon: None,
+            unfinished: Vec::new(),
             causes: HashMap::default(),
             stats: Stats::default(),
-            limits: Limits { capacity: 1 << 20, headroom: 1 << 20 },
+            rules: Rules::default(),
             merge: None,
-            debounce: None,
-            retry: RetryPolicy::default(),
-            processor: None,
             processors: KeyTable::default(),
-            interval: None,
         }
-    }
-
-    pub(super) fn watches(&self) -> bool {
-        self.interval.is_some()
-    }
-
-    /// The tasks that have not begun: those in the queue, and those behind their key's run, for
-    /// which a key counts twice as pending.
-    pub(crate) fn waiting(&self) -> usize {
-        self.queue.len() + (self.stats.pending as usize - self.entries.len())
-    }
-
-    /// Tasks that wait to be reported never make room, so they count against the ceiling alone.
-    pub(super) fn left_fills_ceiling(&self) -> bool {
-        !self.left.is_empty() && self.entries.len() + self.left.len() >= self.limits.ceiling()
     }
 
     pub(super) fn processor_of(
@@ -94,32 +76,20 @@ impl<K, T> Schedule<K, T> {
         is_key: impl Fn(&K) -> bool,
     ) -> Option<&Processor<K, T>> {
         let own = self.processors.find(hash, is_key);
-        own.map(|slot| &self.processors[slot]).or(self.processor.as_ref())
+        own.map(|slot| &self.processors[slot]).or(self.rules.processor.as_ref())
     }
 
     /// Adds the task of a key that has no entry.
-    pub(super) fn insert(
-        &mut self,
-        hash: KeyHash,
-        key: K,
-        task: T,
-        delay: Duration,
-        clock: &mut Clock,
-    ) {
-        let (due, limit) = self.first_deadline(delay, clock);
-        let (failures, running, cancelled, last_run) = (0, false, false, false);
-        let task = Some(task);
-        let entry = Entry { task, due, queued: due, limit, failures, running, cancelled, last_run };
-        let slot = self.entries.insert(hash, key, entry);
-        self.queue.insert_reserved(due, slot);
+    pub(super) fn insert(&mut self, hash: KeyHash, key: K, task: T, delay: Duration, now: Time) {
+        let (task, limit) = (Some(task), self.limit(delay, now));
+        let entry = Entry { task, limit, failures: 0, cancelled: false, last_run: false };
+        let slot = self.entries.insert(hash, key, entry, now + delay);
         self.count_new(slot);
     }
 
-    fn first_deadline(&mut self, delay: Duration, clock: &mut Clock) -> (DeadlineKey, Time) {
-        let now = clock.now();
-        // The maximum wait limits how far later adds put a task off, not the task's own delay.
-        let limit = now + self.debounce.unwrap_or_default().max(delay);
-        (self.queue.reserve(now + delay), limit)
+    /// The maximum wait limits how far later adds put a task off, not the task's own delay.
+    fn limit(&self, delay: Duration, now: Time) -> Time {
+        now + self.rules.debounce.unwrap_or_default().max(delay)
     }
 
     fn count_new(&mut self, slot: u32) {
@@ -133,106 +103,87 @@ impl<K, T> Schedule<K, T> {
     /// Adds a task to a key that has an entry. Returns the task that it replaces, and whether the
     /// queue has changed.
     #[inline]
-    pub(crate) fn add_to(
+    pub(super) fn add_to(
         &mut self,
         slot: u32,
         task: T,
         delay: Duration,
         clock: &mut Clock,
     ) -> (Option<T>, bool) {
+        let (due, is_queued) = (self.entries.due(slot), self.entries.is_queued(slot));
         let entry = &mut self.entries[slot];
         let Some(older) = &mut entry.task else {
-            let (due, limit) = self.first_deadline(delay, clock);
-            let entry = &mut self.entries[slot];
-            (entry.task, entry.due, entry.limit) = (Some(task), due, limit);
+            let now = clock.now();
+            (self.entries[slot].task, self.entries[slot].limit) =
+                (Some(task), self.limit(delay, now));
+            self.entries.set_due(slot, now + delay);
             self.count_new(slot);
             return (None, false);
         };
         let replaced = merge(&mut self.merge, older, task);
         self.stats.accepted += 1;
         self.stats.merged += 1;
-        let (due, backing_off) = (entry.due.time(), entry.failures > 0 && !entry.running);
-        let new = match self.debounce {
+        let backing_off = entry.failures > 0 && is_queued;
+        let new = match self.rules.debounce {
             Some(_) if backing_off => (clock.now() + delay).min(entry.limit).max(due),
             Some(_) => (clock.now() + delay).min(entry.limit),
             // An old reading is enough to show that the new deadline is not the earlier one.
             None if backing_off || clock.latest() + delay >= due => return (replaced, false),
             None => (clock.now() + delay).min(due),
         };
-        (replaced, new != due && self.move_deadline(slot, new))
-    }
-
-    /// True if the queue has changed.
-    #[inline]
-    pub(super) fn move_deadline(&mut self, slot: u32, time: Time) -> bool {
-        let entry = &mut self.entries[slot];
-        entry.due = self.queue.reserve(time);
-        let earlier = !entry.running && entry.due < entry.queued;
-        if earlier {
-            self.queue.remove(entry.queued);
-            self.enqueue(slot);
-        }
-        earlier
-    }
-
-    pub(super) fn enqueue(&mut self, slot: u32) {
-        let entry = &mut self.entries[slot];
-        entry.queued = entry.due;
-        self.queue.insert_reserved(entry.due, slot);
+        (replaced, new != due && self.entries.set_due(slot, new))
     }
 
     /// Takes the first key that is due out of the queue.
     pub(super) fn pop_due(&mut self, clock: &mut Clock) -> Option<u32> {
-        while !self.paused && (self.draining || clock.has_reached(self.queue.next_time())) {
-            let (place, slot) = self.queue.pop_due(Time::NEVER)?;
-            if self.entries[slot].due == place {
-                return Some(slot);
-            }
-            self.enqueue(slot);
-        }
-        None
+        let (paused, horizon) = (self.paused, self.horizon);
+        self.entries.pop_due(|due| match horizon {
+            Some(horizon) => due <= horizon,
+            None => !paused && clock.has_reached(due),
+        })
     }
 
-    /// Makes a key's pending task due now, behind those that are due already.
-    pub(super) fn flush(&mut self, slot: u32, now: Time) -> bool {
+    /// Makes a key's pending task due at `time` at the latest, behind those that are due by then.
+    pub(super) fn bring_forward(&mut self, slot: u32, time: Time) -> bool {
         let entry = &mut self.entries[slot];
-        let pending = entry.task.is_some();
-        if pending {
-            entry.limit = entry.limit.min(now);
-            if entry.due.time() > now {
-                self.move_deadline(slot, now);
+        let is_pending = entry.task.is_some();
+        if is_pending {
+            entry.limit = entry.limit.min(time);
+            if self.entries.due(slot) > time {
+                self.entries.set_due(slot, time);
             }
         }
-        pending
+        is_pending
     }
 
     /// Returns the key too if its slot is freed, to be dropped outside the lock.
-    pub(crate) fn cancel(&mut self, slot: u32) -> (Option<K>, Option<T>) {
+    pub(super) fn cancel(&mut self, slot: u32) -> (Option<K>, Option<T>) {
         self.causes.remove(&slot);
-        let entry = &mut self.entries[slot];
-        let task = entry.task.take();
+        let task = self.entries[slot].task.take();
         self.stats.cancelled += u64::from(task.is_some());
         self.stats.pending -= u64::from(task.is_some());
-        if entry.running {
-            entry.cancelled = true;
-            return (None, task);
-        }
-        self.queue.remove(entry.queued);
-        (Some(self.entries.remove(slot).0), task)
+        self.entries[slot].cancelled = true;
+        (self.entries.is_queued(slot).then(|| self.entries.remove(slot).0), task)
     }
 
-    /// Puts a failed task back as the older side. `spent` gets a task that is replaced.
-    pub(super) fn put_back(&mut self, slot: u32, task: T, until: Time, spent: &mut Vec<T>) {
-        let entry = &mut self.entries[slot];
-        let newer = entry.task.take();
-        let debounced = newer.as_ref().and(self.debounce).map(|_| entry.due.time());
-        entry.due = self.queue.reserve(until.max(debounced.unwrap_or_default()));
-        let older = entry.task.insert(task);
+    /// Puts a failed task back as the older side. `garbage` gets a task that is replaced.
+    pub(super) fn put_back(&mut self, slot: u32, task: T, until: Time, garbage: &mut Vec<T>) {
+        let newer = self.entries[slot].task.take();
+        let debounced = newer.as_ref().and(self.rules.debounce).map(|_| self.entries.due(slot));
+        self.entries.set_due(slot, until.max(debounced.unwrap_or_default()));
+        let older = self.entries[slot].task.insert(task);
         if let Some(newer) = newer {
             self.stats.merged += 1;
             self.stats.pending -= 1;
-            spent.extend(merge(&mut self.merge, older, newer));
+            garbage.extend(merge(&mut self.merge, older, newer));
         }
+    }
+
+    /// Counts a pending task as unfinished, and keeps it for the hand-over.
+    pub(super) fn set_aside(&mut self, key: K, task: T, due: Time) {
+        self.unfinished.push((key, task, due));
+        self.stats.pending -= 1;
+        self.stats.reported += 1;
     }
 }
 

@@ -6,16 +6,13 @@ use std::sync::Arc;
 
 use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Mutex};
-use creel_core::{
-    Cause, EngineStatus, Gate, InvalidSetting, Limits, Stats, Time, catch, contain, drop_apart,
-    drop_each, erase,
+use creel_core::{Cause, Time, catch, contain};
+use creel_engine::{
+    Ages, Clock, EngineStatus, KeyHash, KeyTable, OTHER_CALL, Parts, Plan, Stage, Stats, Times,
+    Worker,
 };
-use creel_service::ServiceContext;
 
-use crate::Key;
-use crate::pool::{
-    Clock, KeyHash, KeyTable, Plan, give_up, guard, hand_over, stuck_keys, try_guard,
-};
+use crate::key::{Key, KeyName, with_key_name};
 
 /// The most tasks that a key runs before it goes to the back of the line.
 const TURN: usize = 64;
@@ -29,53 +26,46 @@ pub(super) struct Intake<K, T> {
     pub(super) queue: CachePadded<Mutex<IntakeQueue<K, T>>>,
     /// Changed under `queue`'s lock.
     pub(super) has_tasks: CachePadded<AtomicBool>,
-    pub(super) finished: CachePadded<AtomicU64>,
+    /// How many tasks have finished or been set aside.
+    pub(super) ended: CachePadded<AtomicU64>,
 }
 
 pub(super) struct IntakeQueue<K, T> {
     pub(super) tasks: Vec<(KeyHash, K, T, Cause)>,
     pub(super) accepted: u64,
-    /// The last value read from `finished`.
-    pub(super) finished: u64,
+    /// The last value read from `Intake::ended`.
+    pub(super) ended: u64,
     /// When the first of `tasks` came.
     pub(super) since: Time,
-    pub(super) limits: Limits,
 }
 
-type Processor<K, T> = Box<dyn Fn(&K, T) -> anyhow::Result<()> + Send + Sync>;
-type OnError<K> = Box<dyn Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync>;
+type Processor<K, T> = Arc<dyn Fn(&K, T) -> anyhow::Result<()> + Send + Sync>;
+type OnError<K> = Arc<dyn Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync>;
+type OnUnfinished<K, T> = Arc<dyn Fn(K, T) -> anyhow::Result<()> + Send + Sync>;
 
 pub(super) struct Callbacks<K, T> {
     pub(super) processor: Option<Processor<K, T>>,
     pub(super) on_error: Option<OnError<K>>,
-    pub(super) on_unfinished: Option<Box<dyn Fn(K, T) + Send + Sync>>,
+    pub(super) on_unfinished: Option<OnUnfinished<K, T>>,
+    pub(super) key_name: Option<KeyName<K>>,
 }
 
-impl<K, T> Default for Callbacks<K, T> {
-    fn default() -> Self {
-        Self { processor: None, on_error: None, on_unfinished: None }
-    }
-}
-
-impl<K, T> Drop for Callbacks<K, T> {
-    fn drop(&mut self) {
-        let Self { processor, on_error, on_unfinished } = self;
-        drop_apart([erase(processor.take()), erase(on_error.take()), erase(on_unfinished.take())]);
+impl<K, T> Clone for Callbacks<K, T> {
+    fn clone(&self) -> Self {
+        let (processor, on_error) = (self.processor.clone(), self.on_error.clone());
+        let (on_unfinished, key_name) = (self.on_unfinished.clone(), self.key_name.clone());
+        Self { processor, on_error, on_unfinished, key_name }
     }
 }
 
 type Tally = Arc<CachePadded<AtomicU64>>;
 type Tasks<T> = VecDeque<(T, Cause)>;
 
-/// A time for each task would cost a tenth of the speed, so a line knows two generations of them.
-struct Line<T> {
+/// One key's tasks that are not in a worker's hands.
+struct KeyQueue<T> {
     tasks: Tasks<T>,
-    /// When the older generation began to come. Some of it may be out in a turn.
-    since: Time,
-    /// How many of `tasks` are of that one.
-    older: usize,
-    /// When the others began to come.
-    newer_since: Time,
+    /// Of all the key's pending tasks.
+    ages: Ages,
 }
 
 pub(super) struct ExecutePlan<K, T> {
@@ -83,116 +73,104 @@ pub(super) struct ExecutePlan<K, T> {
     /// The intake's other buffer.
     sorting: Vec<(KeyHash, K, T, Cause)>,
     /// A key is here exactly while it is ready or running.
-    keys: KeyTable<K, Line<T>>,
+    keys: KeyTable<K, KeyQueue<T>>,
     ready: VecDeque<u32>,
     /// The turns that are left before the intake is looked at again.
     round: usize,
     spare: Vec<Tasks<T>>,
-    /// What each worker has finished in a turn that is not booked yet.
-    unbooked: Vec<Tally>,
+    /// What each worker has finished in a turn that has not ended.
+    in_turns: Vec<Tally>,
+    /// Tasks that will not run, until they are handed over.
+    unfinished: Vec<(K, Tasks<T>)>,
     stats: Stats,
 }
 
-pub(super) struct Turn<K, T> {
+pub(super) struct KeyTurn<K, T> {
     slot: u32,
     key: Option<K>,
     tasks: Tasks<T>,
     /// Shared with the plan, so that a turn that is stuck still shows what it has finished.
     finished: Tally,
     failed: u64,
-    /// When it began, if it is timed.
-    began: Option<Time>,
-    spent_keys: Vec<K>,
-    /// Tasks whose key could not be compared or cloned, with the panic.
-    doomed: Vec<(T, anyhow::Error)>,
+    /// When the first of `tasks` came.
+    since: Option<Time>,
+    times: Times,
+    old_keys: Vec<K>,
+    /// Of keys that could not be compared or cloned.
+    panics: Vec<anyhow::Error>,
 }
 
-impl<K, T> Default for Turn<K, T> {
+impl<K, T> Default for KeyTurn<K, T> {
     fn default() -> Self {
-        Self {
-            slot: 0,
-            key: None,
-            tasks: Tasks::new(),
-            finished: Tally::default(),
-            failed: 0,
-            began: None,
-            spent_keys: Vec::new(),
-            doomed: Vec::new(),
-        }
+        let (slot, key, tasks, finished, failed, since, times, old_keys, panics) =
+            Default::default();
+        Self { slot, key, tasks, finished, failed, since, times, old_keys, panics }
     }
 }
 
 impl<K: Key, T> ExecutePlan<K, T> {
     pub(super) fn new() -> Self {
-        let limits = Limits { capacity: 1 << 16, headroom: 1 << 22 };
-        let queue =
-            IntakeQueue { tasks: Vec::new(), accepted: 0, finished: 0, since: Time::ZERO, limits };
+        let queue = IntakeQueue { tasks: Vec::new(), accepted: 0, ended: 0, since: Time::ZERO };
+        let (has_tasks, ended) = Default::default();
         Self {
-            intake: Arc::new(Intake {
-                queue: Mutex::new(queue).into(),
-                has_tasks: Default::default(),
-                finished: Default::default(),
-            }),
+            intake: Arc::new(Intake { queue: Mutex::new(queue).into(), has_tasks, ended }),
             sorting: Vec::new(),
             keys: KeyTable::default(),
             ready: VecDeque::new(),
             round: 0,
             spare: Vec::new(),
-            unbooked: Vec::new(),
+            in_turns: Vec::new(),
+            unfinished: Vec::new(),
             stats: Stats::default(),
         }
     }
 
-    fn sort_intake(&mut self, turn: &mut Turn<K, T>) {
-        let since = {
-            let mut queue = self.intake.queue.lock();
-            mem::swap(&mut queue.tasks, &mut self.sorting);
-            self.intake.has_tasks.store(false, Release);
-            queue.since
-        };
-        for (hash, key, task, cause) in self.sorting.drain(..) {
-            match contain(|| self.keys.find(hash, |other| *other == key)) {
+    /// Takes the intake's tasks, and returns when the first of them came.
+    fn take_intake(&mut self) -> (Vec<(KeyHash, K, T, Cause)>, Time) {
+        let mut queue = self.intake.queue.lock();
+        self.intake.has_tasks.store(false, Release);
+        (mem::replace(&mut queue.tasks, mem::take(&mut self.sorting)), queue.since)
+    }
+
+    fn sort_intake(&mut self, turn: &mut KeyTurn<K, T>) {
+        let (mut taken, since) = self.take_intake();
+        for (hash, key, task, cause) in taken.drain(..) {
+            let slot = match contain(|| self.keys.find(hash, |other| *other == key)) {
                 Ok(Some(slot)) => {
-                    let line = &mut self.keys[slot];
-                    if line.tasks.len() == line.older {
-                        line.newer_since = since;
-                    }
-                    line.tasks.push_back((task, cause));
+                    turn.old_keys.extend(mem::needs_drop::<K>().then_some(key));
+                    slot
                 }
                 Ok(None) => {
-                    let mut tasks = self.spare.pop().unwrap_or_default();
-                    tasks.push_back((task, cause));
-                    let line = Line { tasks, since, older: 0, newer_since: since };
-                    self.ready.push_back(self.keys.insert(hash, key, line));
+                    let tasks = self.spare.pop().unwrap_or_default();
+                    let slot =
+                        self.keys.insert(hash, key, KeyQueue { tasks, ages: Ages::default() });
+                    self.ready.push_back(slot);
+                    slot
+                }
+                Err(panic) => {
+                    turn.panics.push(panic);
+                    self.set_aside(key, [(task, cause)].into());
                     continue;
                 }
-                Err(panic) => turn.doomed.push((task, panic)),
-            }
-            if mem::needs_drop::<K>() {
-                turn.spent_keys.push(key);
-            }
+            };
+            let queue = &mut self.keys[slot];
+            queue.tasks.push_back((task, cause));
+            queue.ages.add(since, 1);
         }
-        self.book(turn.doomed.len() as u64, turn.doomed.len() as u64);
+        self.sorting = taken;
         self.round = self.ready.len();
     }
 
-    /// Fails the first task of a key that has left the line and could not be cloned.
+    /// Counts tasks as unfinished, and keeps them for the hand-over.
     #[cold]
-    fn fail_first(&mut self, slot: u32, panic: anyhow::Error, turn: &mut Turn<K, T>) {
-        turn.doomed.extend(self.keys[slot].tasks.pop_front().map(|(task, _)| (task, panic)));
-        self.keys[slot].older = self.keys[slot].older.saturating_sub(1);
-        self.book(1, 1);
-        if self.keys[slot].tasks.is_empty() {
-            turn.spent_keys.push(self.keys.remove(slot).0);
-        } else {
-            self.ready.push_back(slot);
-        }
+    fn set_aside(&mut self, key: K, tasks: Tasks<T>) {
+        self.stats.reported += tasks.len() as u64;
+        self.unfinished.push((key, tasks));
+        self.publish_ended();
     }
 
-    fn book(&mut self, finished: u64, failed: u64) {
-        self.stats.finished += finished;
-        self.stats.failed += failed;
-        self.intake.finished.store(self.stats.finished, Release);
+    fn publish_ended(&self) {
+        self.intake.ended.store(self.stats.finished + self.stats.reported, Release);
     }
 
     fn recycle(&mut self, tasks: Tasks<T>) {
@@ -204,20 +182,16 @@ impl<K: Key, T> ExecutePlan<K, T> {
 }
 
 impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
-    type Turn = Turn<K, T>;
+    type Turn = KeyTurn<K, T>;
     type Callbacks = Callbacks<K, T>;
-    type Leftovers = (Vec<(K, Tasks<T>)>, Vec<(KeyHash, K, T, Cause)>, Vec<anyhow::Error>);
-
-    fn check(&self, callbacks: &Callbacks<K, T>) -> anyhow::Result<()> {
-        InvalidSetting::unless(callbacks.processor.is_some(), "processor", "given")?;
-        Ok(self.intake.queue.lock().limits.check()?)
-    }
+    /// The tasks, and the panics of keys.
+    type Unfinished = (Vec<(K, Tasks<T>)>, Vec<anyhow::Error>);
 
     #[inline]
     fn begin(
         &mut self,
-        turn: &mut Turn<K, T>,
-        clock: &mut Clock,
+        turn: &mut KeyTurn<K, T>,
+        _: &mut Clock,
         skip: Option<usize>,
     ) -> Option<u64> {
         let round_is_over = self.round == 0 || self.ready.is_empty() || skip.is_some();
@@ -226,161 +200,173 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             self.sort_intake(turn);
         }
         let place = skip.unwrap_or(0) % self.ready.len().max(1);
-        let Some(&slot) = self.ready.get(place) else {
+        let Some(slot) = self.ready.remove(place) else {
             // A turn without a key, to drop what sorting has left outside the lock.
-            return sorts.then_some(0);
+            return sorts.then_some(OTHER_CALL);
         };
-        self.ready.remove(place);
         self.round = self.round.saturating_sub(1);
         match contain(|| self.keys.key(slot).clone()) {
-            Ok(key) => turn.key = Some(key),
+            Ok(key) => (turn.slot, turn.key) = (slot, Some(key)),
             Err(panic) => {
-                self.fail_first(slot, panic, turn);
-                return Some(0);
+                turn.panics.push(panic);
+                let (key, queue) = self.keys.remove(slot);
+                self.set_aside(key, queue.tasks);
+                return Some(OTHER_CALL);
             }
         }
-        let line = &mut self.keys[slot];
+        let queue = &mut self.keys[slot];
         match skip.map_or(TURN, |_| 1) {
-            most if line.tasks.len() <= most => mem::swap(&mut line.tasks, &mut turn.tasks),
-            most => turn.tasks.extend(line.tasks.drain(..most)),
+            most if queue.tasks.len() <= most => mem::swap(&mut queue.tasks, &mut turn.tasks),
+            most => turn.tasks.extend(queue.tasks.drain(..most)),
         }
-        line.older = line.older.saturating_sub(turn.tasks.len());
         if Arc::strong_count(&turn.finished) == 1 {
-            self.unbooked.retain(|tally| Arc::strong_count(tally) > 1);
-            self.unbooked.push(turn.finished.clone());
+            self.in_turns.retain(|tally| Arc::strong_count(tally) > 1);
+            self.in_turns.push(turn.finished.clone());
         }
-        turn.slot = slot;
-        turn.began = clock.now_if_timed();
-        if let Some(began) = turn.began {
-            self.stats.waiting.record(began - line.since);
-        }
-        Some(slot.into())
+        turn.since = queue.ages.oldest();
+        Some(1)
     }
 
     #[inline]
-    fn run(turn: &mut Turn<K, T>, callbacks: &Callbacks<K, T>, gate: &Gate, cx: &ServiceContext) {
+    fn run(turn: &mut KeyTurn<K, T>, callbacks: &Callbacks<K, T>, worker: &mut Worker<'_>) {
         let (Some(key), Some(processor)) = (&turn.key, &callbacks.processor) else { return };
-        while let Some((task, cause)) = turn.tasks.pop_front() {
-            let _span = gate.trace(key, cause);
-            if let Err(error) = catch(|| processor(key, task)) {
-                turn.failed += 1;
-                match &callbacks.on_error {
-                    Some(on_error) => try_guard(cx, "the error callback", || on_error(key, error)),
-                    None => cx.fail(error.context("a task")),
+        let Parts { identity, life, .. } = worker.parts();
+        with_key_name(worker, &callbacks.key_name, key, |worker| {
+            while let Some((task, cause)) = turn.tasks.pop_front() {
+                let _span = identity.trace(key, cause);
+                let outcome = worker
+                    .time(turn.since.take(), &mut turn.times, || catch(|| processor(key, task)));
+                if let Err(error) = outcome {
+                    turn.failed += 1;
+                    match &callbacks.on_error {
+                        Some(on_error) => {
+                            identity.guard("the error callback", || on_error(key, error))
+                        }
+                        None => identity.fail(error.context("a task")),
+                    }
+                }
+                turn.finished.store(turn.finished.load(Relaxed) + 1, Release);
+                if life.needs_attention() {
+                    break;
                 }
             }
-            turn.finished.store(turn.finished.load(Relaxed) + 1, Release);
-            if gate.needs_attention() {
-                break;
-            }
-        }
+        });
     }
 
     #[inline]
-    fn end(&mut self, turn: &mut Turn<K, T>, clock: &mut Clock) {
+    fn end(&mut self, turn: &mut KeyTurn<K, T>, _: &mut Clock) {
         let Some(key) = turn.key.take() else { return };
-        turn.spent_keys.extend(mem::needs_drop::<K>().then_some(key));
+        turn.old_keys.extend(mem::needs_drop::<K>().then_some(key));
         let finished = turn.finished.swap(0, Relaxed);
-        if let Some(began) = turn.began {
-            self.stats.handling.record((clock.now() - began) / finished.max(1) as u32);
-        }
-        self.book(finished, mem::take(&mut turn.failed));
-        // The last turn of a burst takes the line's buffer with it.
+        mem::take(&mut turn.times).add_to(&mut self.stats);
+        self.stats.finished += finished;
+        self.stats.failed += mem::take(&mut turn.failed);
+        self.publish_ended();
+        // The last turn of a burst takes the key's buffer with it.
         turn.tasks.shrink_to(KEEP_BYTES / size_of::<(T, Cause)>());
-        let line = &mut self.keys[turn.slot];
-        if turn.tasks.is_empty() && line.tasks.is_empty() {
-            let (key, line) = self.keys.remove(turn.slot);
-            turn.spent_keys.extend(mem::needs_drop::<K>().then_some(key));
-            self.recycle(line.tasks);
-            return;
+        let queue = &mut self.keys[turn.slot];
+        if turn.tasks.is_empty() && queue.tasks.is_empty() {
+            let (key, queue) = self.keys.remove(turn.slot);
+            turn.old_keys.extend(mem::needs_drop::<K>().then_some(key));
+            return self.recycle(queue.tasks);
         }
-        line.older += turn.tasks.len();
-        turn.tasks.drain(..).rev().for_each(|task| line.tasks.push_front(task));
-        if line.older == 0 {
-            (line.since, line.older) = (line.newer_since, line.tasks.len());
-        }
+        queue.ages.remove(finished);
+        turn.tasks.drain(..).rev().for_each(|task| queue.tasks.push_front(task));
         self.ready.push_back(turn.slot);
     }
 
     #[inline]
-    fn tidy(turn: &mut Turn<K, T>, cx: &ServiceContext) {
-        if turn.spent_keys.is_empty() && turn.doomed.is_empty() {
+    fn tidy(turn: &mut KeyTurn<K, T>, Parts { identity, .. }: &Parts) {
+        if turn.old_keys.is_empty() && turn.panics.is_empty() {
             return;
         }
-        for (task, panic) in turn.doomed.drain(..) {
-            cx.fail(panic.context("a key"));
-            guard(cx, "a task's destructor", || drop(task));
-        }
-        drop_each(turn.spent_keys.drain(..))
-            .for_each(|panic| cx.fail(panic.context("a destructor")));
-        turn.spent_keys.shrink_to(KEEP_BYTES / size_of::<K>().max(1));
+        turn.panics.drain(..).for_each(|panic| identity.fail(panic.context("a key")));
+        turn.old_keys.drain(..).for_each(|key| identity.dispose(key));
+        turn.old_keys.shrink_to(KEEP_BYTES / size_of::<K>().max(1));
     }
 
-    fn give_back(&mut self) {
+    #[inline]
+    fn next_time(&self) -> Time {
+        let has_ready = !self.ready.is_empty() || self.intake.has_tasks.load(Acquire);
+        if has_ready { Time::ZERO } else { Time::NEVER }
+    }
+
+    fn has_work(&self) -> bool {
+        !self.keys.is_empty() || self.intake.has_tasks.load(Acquire)
+    }
+
+    fn lock_intake(&self) -> impl Sized {
+        self.intake.queue.lock()
+    }
+
+    fn take_unfinished(&mut self, force: bool, clock: &mut Clock) -> Self::Unfinished {
+        let mut panics = Vec::new();
+        let is_running = self.keys.len() > self.ready.len();
+        if clock.stage() >= Stage::Halted && (force || !is_running) {
+            while let Some(slot) = self.ready.pop_front() {
+                let (key, queue) = self.keys.remove(slot);
+                self.set_aside(key, queue.tasks);
+            }
+            let behind_run = self.keys.iter().filter(|(_, _, queue)| !queue.tasks.is_empty());
+            for slot in behind_run.map(|(slot, ..)| slot).collect::<Vec<_>>() {
+                match contain(|| self.keys.key(slot).clone()) {
+                    Ok(key) => {
+                        let tasks = mem::take(&mut self.keys[slot].tasks);
+                        self.set_aside(key, tasks);
+                    }
+                    Err(panic) => panics.push(panic),
+                }
+            }
+            for (_, key, task, cause) in self.take_intake().0 {
+                self.set_aside(key, [(task, cause)].into());
+            }
+        }
+        (mem::take(&mut self.unfinished), panics)
+    }
+
+    fn hand_over(
+        (queues, panics): Self::Unfinished,
+        callbacks: Option<&Callbacks<K, T>>,
+        Parts { identity, handover, .. }: &Parts,
+    ) {
+        let callback = callbacks.and_then(|callbacks| callbacks.on_unfinished.as_ref());
+        for (key, mut tasks) in queues {
+            let mut key = Some(key);
+            while let Some((task, _)) = tasks.pop_front() {
+                // The last task takes the key itself, which works for a key whose `Clone` panics too.
+                let own_key = callback.and_then(|callback| {
+                    let copy = contain(|| if tasks.is_empty() { key.take() } else { key.clone() });
+                    Some((
+                        callback,
+                        copy.map_err(|panic| identity.fail(panic.context("a key"))).ok()??,
+                    ))
+                });
+                handover.give(task, own_key.map(|(callback, key)| |task| callback(key, task)));
+            }
+            identity.dispose(key);
+        }
+        panics.into_iter().for_each(|panic| identity.fail(panic.context("a key")));
+    }
+
+    fn status(&self, now: Time) -> EngineStatus {
+        let mut status = EngineStatus::default();
+        let (queue, totals) = (self.intake.queue.lock(), &mut status.totals);
+        *totals = self.stats.clone();
+        totals.accepted = queue.accepted;
+        totals.finished += self.in_turns.iter().map(|tally| tally.load(Acquire)).sum::<u64>();
+        totals.pending = queue.accepted - totals.finished - totals.reported;
+        let unsorted = (!queue.tasks.is_empty()).then_some(queue.since);
+        drop(queue);
+        let sorted = self.keys.iter().filter_map(|(_, _, queue)| queue.ages.oldest());
+        totals.oldest = sorted.chain(unsorted).min().map(|since| now - since);
+        status
+    }
+
+    fn shrink(&mut self) {
         let keep = KEEP_BYTES / size_of::<(KeyHash, K, T, Cause)>();
         self.sorting.shrink_to(keep);
         self.intake.queue.lock().tasks.shrink_to(keep);
         self.ready.shrink_to(keep);
         self.spare.truncate(16);
-    }
-
-    #[inline]
-    fn next_time(&self) -> Time {
-        let has_work = !self.ready.is_empty() || self.intake.has_tasks.load(Acquire);
-        if has_work { Time::ZERO } else { Time::NEVER }
-    }
-
-    fn drain(&mut self, _: &mut Clock) {}
-
-    fn settle<R>(&self, decide: impl FnOnce(u64, bool) -> R) -> R {
-        let queue = self.intake.queue.lock();
-        decide(queue.accepted, queue.accepted > self.stats.finished)
-    }
-
-    fn take_leftovers(&mut self) -> Self::Leftovers {
-        let ready = self.ready.drain(..).map(|slot| self.keys.remove(slot));
-        let mut lines: Vec<_> = ready.map(|(key, line)| (key, line.tasks)).collect();
-        let mut panics = Vec::new();
-        for (slot, key) in stuck_keys(&self.keys, |line| !line.tasks.is_empty(), &mut panics) {
-            lines.push((key, mem::take(&mut self.keys[slot].tasks)));
-        }
-        (lines, mem::take(&mut self.intake.queue.lock().tasks), panics)
-    }
-
-    fn hand_over(
-        (lines, unsorted, panics): Self::Leftovers,
-        callbacks: &Callbacks<K, T>,
-        gate: &Gate,
-    ) {
-        let callback = callbacks.on_unfinished.as_deref();
-        for (key, tasks) in lines {
-            for (task, _) in tasks {
-                let mut copy = None;
-                give_up(gate, || copy = callback.map(|_| key.clone()));
-                give_up(gate, || callback.zip(copy).map_or((), |(give, key)| give(key, task)));
-            }
-            give_up(gate, || drop(key));
-        }
-        hand_over(
-            unsorted.into_iter().map(|(_, key, task, _)| (key, task)),
-            panics,
-            callback,
-            gate,
-        );
-    }
-
-    fn status(&self, clock: &mut Clock) -> EngineStatus {
-        let mut status = EngineStatus::default();
-        let queue = self.intake.queue.lock();
-        status.totals = self.stats.clone();
-        status.totals.accepted = queue.accepted;
-        status.totals.finished +=
-            self.unbooked.iter().map(|tally| tally.load(Acquire)).sum::<u64>();
-        status.totals.pending = queue.accepted - status.totals.finished;
-        let unsorted = (!queue.tasks.is_empty()).then_some(queue.since);
-        drop(queue);
-        let sorted = self.keys.iter().map(|(_, _, line)| line.since);
-        status.totals.oldest = sorted.chain(unsorted).min().map(|at| clock.now() - at);
-        status
     }
 }

@@ -65,7 +65,8 @@ pub(super) fn table() -> Result<Table<AttemptState, AttemptEvent, Attempt, Event
         })
         .on::<Heartbeat>(Running, Running, |Attempt { id, shared, .. }, beat, cx| {
             cx[shared.speculator].progressed(*id, beat.0);
-            shared.monitor.ping(id);
+            // An attempt that has expired already gets its event from the monitor.
+            let _ = shared.monitor.ping(id);
             Ok(())
         })
         .on::<Done>(Running, CommitPending, |attempt, Done(output), cx| {

@@ -1,0 +1,21 @@
+use std::any::Any;
+use std::sync::Arc;
+
+use creel_core::DeadlineKey;
+use creel_core::sync::AtomicBool;
+
+/// The route of [`Control`]s.
+pub(crate) const CONTROL: u32 = 0;
+
+/// Gets the consumer's `Routes`.
+pub(crate) type Edit = Box<dyn FnOnce(&mut dyn Any) + Send>;
+
+/// Something other than an event that takes its turn in the queue.
+pub(crate) enum Control {
+    /// Adds or removes a handler.
+    Edit(Edit),
+    /// Delivers a timer's event, unless the timer has been cancelled by then.
+    Timer(DeadlineKey),
+    /// Sets the flag, to show that the event before this control has been handled.
+    Mark(Arc<AtomicBool>),
+}

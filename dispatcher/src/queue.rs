@@ -1,0 +1,122 @@
+//! Events of any types, to be taken from the front.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::mem;
+
+/// A buffer larger than this is given back once the dispatcher has been idle for a while.
+pub(crate) const KEEP_BYTES: usize = 32 << 10;
+
+/// Consecutive events of one type.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Run {
+    pub(crate) route: u32,
+    pub(crate) count: u32,
+}
+
+/// The events of one type: a `VecDeque<E>`.
+trait Lane: Any + Send {
+    fn move_front(&mut self, count: usize, to: &mut Queue, route: u32);
+    fn pop_boxed(&mut self) -> Option<Box<dyn Any + Send>>;
+    fn shrink(&mut self);
+}
+
+impl<E: Send + 'static> Lane for VecDeque<E> {
+    fn move_front(&mut self, count: usize, to: &mut Queue, route: u32) {
+        let to = to.lane(route);
+        match count {
+            1 => to.extend(self.pop_front()),
+            _ => to.extend(self.drain(..count)),
+        }
+    }
+
+    fn pop_boxed(&mut self) -> Option<Box<dyn Any + Send>> {
+        Some(Box::new(self.pop_front()?))
+    }
+
+    fn shrink(&mut self) {
+        shrink(self);
+    }
+}
+
+fn shrink<T>(buffer: &mut VecDeque<T>) {
+    if buffer.capacity() * size_of::<T>() > KEEP_BYTES {
+        buffer.shrink_to_fit();
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Queue {
+    /// The number of events and controls.
+    pub(crate) len: usize,
+    pub(crate) log: VecDeque<Run>,
+    /// Indexed by route.
+    lanes: Vec<Option<Box<dyn Lane>>>,
+    /// Scratch space of `move_front`: a count for each route, and the routes whose count is not zero.
+    moving: (Vec<u32>, Vec<u32>),
+}
+
+impl Queue {
+    #[inline(always)]
+    pub(crate) fn lane<E: Send + 'static>(&mut self, route: u32) -> &mut VecDeque<E> {
+        if self.lanes.get(route as usize).is_none_or(Option::is_none) {
+            self.add_lane(route, || Box::new(VecDeque::<E>::new()));
+        }
+        let lane: &mut dyn Any = self.lanes[route as usize].as_deref_mut().expect("just added");
+        lane.downcast_mut().expect("a route has one type")
+    }
+
+    #[cold]
+    fn add_lane(&mut self, route: u32, new: fn() -> Box<dyn Lane>) {
+        self.lanes.resize_with(self.lanes.len().max(route as usize + 1), || None);
+        self.lanes[route as usize] = Some(new());
+    }
+
+    /// The caller has taken `count` events of the first run out of their lane.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, count: u32) {
+        self.len -= count as usize;
+        match self.log.front_mut() {
+            Some(run) if run.count > count => run.count -= count,
+            _ => _ = self.log.pop_front(),
+        }
+    }
+
+    /// Moves the first events, and at most `most`, into a queue that is empty.
+    pub(crate) fn move_front(&mut self, most: u32, to: &mut Queue) {
+        if self.len <= most as usize {
+            return mem::swap(self, to);
+        }
+        let (mut counts, mut routes) = mem::take(&mut self.moving);
+        counts.resize(self.lanes.len(), 0);
+        let mut left = most;
+        while left > 0 {
+            let Run { route, count } = self.log[0];
+            let count = count.min(left);
+            to.log.push_back(Run { route, count });
+            if counts[route as usize] == 0 {
+                routes.push(route);
+            }
+            counts[route as usize] += count;
+            left -= count;
+            self.advance(count);
+        }
+        for route in routes.drain(..) {
+            let lane = self.lanes[route as usize].as_deref_mut().expect("a run has a lane");
+            lane.move_front(mem::take(&mut counts[route as usize]) as usize, to, route);
+        }
+        (to.len, self.moving) = (most as usize, (counts, routes));
+    }
+
+    /// Takes the first event out, whatever its type.
+    pub(crate) fn pop_boxed(&mut self) -> Option<(u32, Box<dyn Any + Send>)> {
+        let route = self.log.front()?.route;
+        self.advance(1);
+        Some((route, self.lanes[route as usize].as_mut()?.pop_boxed()?))
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.lanes.iter_mut().flatten().for_each(|lane| lane.shrink());
+        shrink(&mut self.log);
+    }
+}

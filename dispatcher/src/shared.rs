@@ -1,0 +1,304 @@
+//! The state that handles and the consumer share, and the way in: posting and flushing.
+
+use std::any::type_name;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use creel_core::sync::{
+    AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn,
+};
+use creel_core::{Awaited, Cause, Needs, Party, Reason, Refused, WaitError, short_type_name};
+use creel_engine::{EngineStatus, NeedsFn, Parts, Stage, Wait};
+
+use crate::batch::Batch;
+use crate::control::{CONTROL, Control};
+use crate::inbox::{Inbox, Note, RouteEntry};
+use crate::queue::Queue;
+
+/// Over capacity, the events of one type are refused beyond this, whatever their number. The
+/// backlog may hold as much again.
+const MAX_LANE_BYTES: usize = 1 << 29;
+
+/// How far apart samples of the wait are. It varies, so as not to fall in step with a pattern of types.
+pub(crate) fn sample_gap(position: u64) -> usize {
+    1024 + (position.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54) as usize
+}
+
+pub(crate) fn is_too_large<E>(events: usize) -> bool {
+    events.saturating_mul(size_of::<E>()) >= MAX_LANE_BYTES
+}
+
+pub(crate) struct Shared {
+    pub(crate) parts: Parts,
+    /// Decides the order of events, and with the stage whether they are accepted. No user code runs
+    /// under this lock: users' values are moved in and out, and dropped outside.
+    pub(crate) inbox: CachePadded<Mutex<Inbox>>,
+    /// Wakes the consumer; it goes with `inbox`.
+    pub(crate) wake: Condvar,
+    /// The inbox has news for the consumer. This is changed only under the lock, and read without
+    /// it: while it is clear, a follow-up is the last event of all and needs no lock.
+    pub(crate) has_news: CachePadded<AtomicBool>,
+    pub(crate) progress: CachePadded<Progress>,
+    /// Taken after `inbox`. No user code runs under this lock.
+    pub(crate) backlog: CachePadded<Mutex<Backlog>>,
+}
+
+/// Only the consumer writes these. Events and controls have positions, counted from 0.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// The position of the event that is being handled, or is next.
+    pub(crate) done: AtomicU64,
+    /// The position after the last that the consumer has given out.
+    pub(crate) tail: AtomicU64,
+}
+
+/// Events that have positions, and are not in the consumer's hands. They stay within reach of a
+/// stop, however long a handler takes.
+#[derive(Default)]
+pub(crate) struct Backlog {
+    /// What a halted consumer had in hand, which comes before `queue`.
+    pub(crate) returned: Queue,
+    pub(crate) queue: Queue,
+}
+
+impl Shared {
+    pub(crate) fn new(parts: Parts) -> Self {
+        let (inbox, wake) = (Mutex::new(Inbox::new()).into(), Condvar::new());
+        let (has_news, progress, backlog) = Default::default();
+        Self { parts, inbox, wake, has_news, progress, backlog }
+    }
+
+    /// Tells the consumer that the inbox has news, and unlocks it.
+    pub(crate) fn unlock_and_wake(&self, mut inbox: MutexGuard<'_, Inbox>) {
+        self.has_news.store(true, Release);
+        let sleeping = std::mem::take(&mut inbox.sleeping);
+        drop(inbox);
+        if sleeping {
+            self.wake.notify_one();
+        }
+    }
+
+    /// How many events and controls have left the inbox and not ended. This is zero only if there
+    /// was a moment when none had.
+    fn held(&self, inbox: &Inbox) -> usize {
+        let done = self.progress.done.load(Acquire);
+        (self.progress.tail.load(Acquire) - done) as usize - inbox.taken_back
+    }
+
+    /// Whether all that was accepted has ended.
+    pub(crate) fn is_empty(&self, inbox: &Inbox) -> bool {
+        inbox.batch.len == 0 && self.held(inbox) == 0
+    }
+
+    pub(crate) fn consumer_needs(&self) -> Needs {
+        Needs::All(vec![Party::Worker(self.parts.identity.worker(0))])
+    }
+
+    /// `route` is the type's route, where the caller knows it.
+    #[inline]
+    pub(crate) fn post<E: Send + 'static>(
+        &self,
+        event: E,
+        route: Option<u32>,
+        wait: Wait,
+    ) -> Result<(), Refused<E>> {
+        let mut inbox = lock_in_turn(&self.inbox);
+        if inbox.batch.len < inbox.unchecked_until {
+            let route = match route {
+                Some(route) => Some(route).filter(|&r| inbox.routes[r as usize].handlers > 0),
+                None => inbox.directory.route_of::<E>(),
+            };
+            if let Some(route) = route {
+                inbox.batch.push(route, event);
+                return Ok(());
+            }
+        }
+        self.post_checked::<E, _>(inbox, event, 1, wait, Batch::push)
+    }
+
+    pub(crate) fn post_all<E: Send + 'static>(
+        &self,
+        mut events: Vec<E>,
+        wait: Wait,
+    ) -> Result<(), Refused<Vec<E>>> {
+        let count = events.len();
+        let mut inbox = lock_in_turn(&self.inbox);
+        if inbox.batch.len.saturating_add(count) <= inbox.unchecked_until
+            && let Some(route) = inbox.directory.route_of::<E>()
+            && count > 0
+        {
+            inbox.batch.push_all(route, &mut events);
+            drop(inbox);
+            return Ok(());
+        }
+        let push = |batch: &mut Batch, route, mut events| batch.push_all(route, &mut events);
+        self.post_checked::<E, _>(inbox, events, count, wait, push)
+    }
+
+    /// Posts an event, and has the consumer set `handled` right after it.
+    pub(crate) fn post_marked<E: Send + 'static>(
+        &self,
+        event: E,
+        handled: &Arc<AtomicBool>,
+        wait: Wait,
+    ) -> Result<(), Refused<E>> {
+        self.post_checked::<E, _>(self.inbox.lock(), event, 1, wait, |batch, route, event| {
+            batch.push(route, event);
+            batch.push(CONTROL, Control::Mark(handled.clone()));
+        })
+    }
+
+    /// Posts `count` events of type `E`, which `push` takes out of `value`.
+    #[inline(never)]
+    fn post_checked<E: Send + 'static, T>(
+        &self,
+        inbox: MutexGuard<'_, Inbox>,
+        value: T,
+        count: usize,
+        wait: Wait,
+        push: impl Fn(&mut Batch, u32, T),
+    ) -> Result<(), Refused<T>> {
+        let mut locked = Some(inbox);
+        let room_needs = || -> NeedsFn {
+            let needs = self.consumer_needs();
+            Box::new(move || needs.clone())
+        };
+        let attempt = |value, may_exceed| {
+            let mut inbox = locked.take().unwrap_or_else(|| self.inbox.lock());
+            let held = self.held(&inbox);
+            let route = match self.check_room::<E>(&mut inbox, may_exceed, held, count) {
+                Ok(route) => route,
+                Err(reason) => return Err((value, reason)),
+            };
+            self.take_notes(&mut inbox, held, count);
+            push(&mut inbox.batch, route, value);
+            self.unlock_and_wake(inbox);
+            Ok(())
+        };
+        let admitted = self.parts.gate.admit(type_name::<E>(), value, wait, room_needs, attempt);
+        admitted.inspect_err(|_| self.count::<E>(|route| route.refused += 1))
+    }
+
+    fn check_room<E: 'static>(
+        &self,
+        inbox: &mut Inbox,
+        may_exceed: bool,
+        held: usize,
+        count: usize,
+    ) -> Result<u32, Reason> {
+        let route = self.route_for::<E>(inbox)?;
+        let limits = self.parts.gate.limits();
+        self.parts.gate.check(may_exceed, held + inbox.batch.len, count, limits)?;
+        if may_exceed && is_too_large::<E>(inbox.batch.lane_len(route)) {
+            return Err(Reason::Ceiling);
+        }
+        Ok(route)
+    }
+
+    /// The route of a type that the caller may post, room aside.
+    pub(crate) fn route_for<E: 'static>(&self, inbox: &mut Inbox) -> Result<u32, Reason> {
+        self.parts.gate.check_stage()?;
+        match inbox.directory.route_of::<E>() {
+            Some(route) => Ok(route),
+            None if self.parts.life.is_started() => Err(Reason::NoHandler),
+            None => Ok(inbox.route_of::<E>()),
+        }
+    }
+
+    /// Notes what has to be known of the next `count` events, and works out how many posts after
+    /// them need no check.
+    fn take_notes(&self, inbox: &mut Inbox, held: usize, count: usize) {
+        let Parts { identity, life, .. } = &self.parts;
+        let first = inbox.batch.len;
+        let sampled = count > 0 && (first + count > inbox.next_sample || inbox.sleeping);
+        if sampled {
+            inbox.next_sample = first + count + sample_gap(first as u64);
+        }
+        let mut posted = sampled.then(|| life.now());
+        let cause = Cause::current();
+        let in_flush = inbox.flushing > 0 && identity.own_worker().is_some();
+        let parent = in_flush.then(|| self.progress.done.load(Relaxed));
+        let noted = if in_flush || cause.0.is_some() { count } else { usize::from(sampled) };
+        for position in (first as u64..).take(noted) {
+            inbox.notes.push(Note { position, posted: posted.take(), cause, parent });
+        }
+        let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
+        let plain = life.is_started() && life.stage() == Stage::Open;
+        let room = self.parts.gate.limits().capacity.saturating_sub(held);
+        inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
+            true => inbox.next_sample.min(room),
+            false => 0,
+        };
+    }
+
+    /// Changes one of the rarer counts of a type.
+    #[cold]
+    pub(crate) fn count<E: 'static>(&self, change: impl FnOnce(&mut RouteEntry)) {
+        let mut inbox = self.inbox.lock();
+        let route = inbox.route_of::<E>();
+        change(&mut inbox.routes[route as usize]);
+    }
+
+    #[cold]
+    pub(crate) fn refuse<E: 'static, T>(&self, reason: Reason, value: T) -> Refused<T> {
+        self.count::<E>(|route| route.refused += 1);
+        self.parts.gate.refuse(type_name::<E>(), reason, value)
+    }
+
+    pub(crate) fn flush(&self, timeout: Duration) -> Result<(), WaitError> {
+        let Parts { identity, life, gate, .. } = &self.parts;
+        gate.may_wait_for_all()?;
+        // `is_over` says that the consumer has come past all that the flush waits for.
+        let outcome = |inbox: &Inbox, is_over: bool| {
+            let is_done = is_over || (self.is_empty(inbox) && !inbox.has_handed_over);
+            match is_done && !inbox.has_skipped {
+                true => Some(Ok(())),
+                false => (is_done || life.is_halted()).then_some(Err(WaitError::Stopped)),
+            }
+        };
+        let mut inbox = self.inbox.lock();
+        if life.is_started() && !life.is_halted() {
+            inbox.queue_due_timers(life.now(), usize::MAX);
+        }
+        if let Some(outcome) = outcome(&inbox, false) {
+            return outcome;
+        }
+        let is_over = Arc::new(AtomicBool::new(false));
+        let end = inbox.batch.len;
+        inbox.flushes.push((end, is_over.clone()));
+        inbox.flushing += 1;
+        inbox.unchecked_until = 0;
+        self.unlock_and_wake(inbox);
+        let awaited = || {
+            let (is_over, life, needs) = (is_over.clone(), life.clone(), self.consumer_needs());
+            let needs = move || match is_over.load(SeqCst) || life.is_halted() {
+                true => Needs::Nobody,
+                false => needs.clone(),
+            };
+            Awaited { what: format!("a flush of `{}`", identity.path()), needs: Box::new(needs) }
+        };
+        let waited = gate.wait(&life.changed, timeout, awaited, || {
+            let is_over = is_over.load(SeqCst);
+            (is_over || life.is_halted()).then(|| outcome(&self.inbox.lock(), is_over))?
+        });
+        let mut inbox = self.inbox.lock();
+        inbox.flushing -= 1;
+        inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &is_over));
+        waited?
+    }
+
+    pub(crate) fn counters(&self) -> EngineStatus {
+        self.inbox.lock().counters(self.parts.life.now())
+    }
+
+    /// Names a call by its number, which is a handler's id.
+    pub(crate) fn describe(&self, call: u64) -> String {
+        let inbox = self.inbox.lock();
+        let Some(handler) = inbox.handlers.get(&call) else {
+            return "a destructor, a timer's function or `on_unfinished`".to_owned();
+        };
+        let event = short_type_name(inbox.routes[handler.route as usize].counters.name);
+        format!("the handler of `{event}` registered at {}", handler.site)
+    }
+}

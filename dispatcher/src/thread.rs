@@ -1,0 +1,100 @@
+//! The dispatcher's thread: when it works, spins and sleeps.
+
+use std::time::Duration;
+
+use creel_core::Time;
+use creel_core::sync::Ordering::Acquire;
+use creel_core::sync::{pause_for, spin_until};
+
+use crate::consumer::Consumer;
+use crate::shared::Shared;
+
+/// The pauses, in microseconds, for which a stream of posts is left to grow between batches. To take
+/// each event as it comes would make both cores fight for the inbox.
+const LINGER: [u64; 6] = [2, 4, 8, 16, 32, 32];
+
+/// How long after a burst its memory is given back.
+const SHRINK_AFTER: Duration = Duration::from_millis(250);
+
+/// Runs the consumer until the dispatcher halts.
+pub(crate) fn work(consumer: &mut Consumer, shared: &Shared) {
+    let life = &shared.parts.life;
+    let mut shrink_at = Time::NEVER;
+    while while_busy(consumer, shared, |consumer| work_off(consumer, shared)) {
+        if spin_until(|| shared.has_news.load(Acquire)) {
+            continue;
+        }
+        if std::mem::take(&mut consumer.cx.cursor.needs_shrink) {
+            shrink_at = life.now() + SHRINK_AFTER;
+        } else if shrink_at != Time::NEVER && shrink_at <= life.now() {
+            consumer.shrink();
+            shrink_at = Time::NEVER;
+        }
+        sleep(shared, consumer.cx.cursor.next_timer.min(shrink_at));
+        consumer.cx.cursor.stopwatch.wake();
+    }
+}
+
+/// Calls `work` unless the dispatcher has halted, and counts as busy meanwhile. False if it has
+/// halted by the end.
+#[inline(always)]
+pub(crate) fn while_busy(
+    consumer: &mut Consumer,
+    shared: &Shared,
+    work: impl FnOnce(&mut Consumer),
+) -> bool {
+    let life = &shared.parts.life;
+    let busy = consumer.cx.cursor.stopwatch.enter(&shared.parts.meter);
+    if !life.is_halted() {
+        work(consumer);
+    }
+    let is_halted = life.is_halted();
+    if is_halted {
+        consumer.give_back();
+    }
+    drop(busy);
+    life.notify_idle();
+    !is_halted
+}
+
+#[inline(always)]
+fn work_off(consumer: &mut Consumer, shared: &Shared) {
+    while !shared.parts.life.is_halted() && consumer.gather(shared) {
+        consumer.run(u64::MAX, shared);
+        let cursor = &consumer.cx.cursor;
+        if consumer.pulled > 1 && cursor.done == cursor.tail && shared.has_news.load(Acquire) {
+            linger(shared);
+        }
+    }
+}
+
+/// Waits while posts keep coming thick and fast.
+fn linger(shared: &Shared) {
+    shared.parts.life.notify_room();
+    let mut seen = 0;
+    for pause in LINGER {
+        pause_for(Duration::from_micros(pause));
+        // If the lock is taken, somebody is posting.
+        let Some(inbox) = shared.inbox.try_lock() else { continue };
+        let grown = inbox.batch.len.saturating_sub(std::mem::replace(&mut seen, inbox.batch.len));
+        if grown < pause as usize || inbox.flushing > 0 {
+            return;
+        }
+    }
+}
+
+/// Sleeps until there is news or it is `time`.
+fn sleep(shared: &Shared, time: Time) {
+    let life = &shared.parts.life;
+    // Whoever looked under the lock and saw work is watching by now, and hears this.
+    shared.inbox.lock().sleeping = true;
+    life.notify_idle();
+    let mut inbox = shared.inbox.lock();
+    if !shared.has_news.load(Acquire) && !life.is_halted() {
+        match life.instant(time) {
+            Some(deadline) => drop(shared.wake.wait_until(&mut inbox, deadline)),
+            None => shared.wake.wait(&mut inbox),
+        }
+    }
+    inbox.sleeping = false;
+}

@@ -1,0 +1,89 @@
+//! What becomes of the events and timers that a dispatcher will not deliver.
+
+use std::any::Any;
+use std::mem;
+use std::time::Duration;
+
+use crate::callbacks::OnUnfinished;
+use crate::control::{CONTROL, Control};
+use crate::inbox::Inbox;
+use crate::queue::Queue;
+use crate::shared::Shared;
+use crate::timers::{Alarm, Kind};
+
+/// Gives one event, which has been counted as reported, to its callback.
+pub(crate) fn give(shared: &Shared, event: Box<dyn Any + Send>, callbacks: &OnUnfinished) {
+    let callback = callbacks.events.get((*event).type_id());
+    let callback = callback.map(|callback| move |event| callback(event, Duration::ZERO));
+    shared.parts.handover.give(event, callback);
+}
+
+/// Hands over, in order, the events of a halted dispatcher that are not in its consumer's hand.
+pub(crate) fn hand_over_events(shared: &Shared) {
+    let mut inbox = shared.inbox.lock();
+    let backlog = mem::take(&mut *shared.backlog.lock());
+    inbox.taken_back += backlog.returned.len + backlog.queue.len;
+    let mut posted = Queue::default();
+    inbox.move_batch(&mut posted);
+    inbox.notes.clear();
+    inbox.flushes.clear();
+    let queues = [backlog.returned, backlog.queue, posted];
+    for run in queues.iter().flat_map(|queue| &queue.log).filter(|run| run.route != CONTROL) {
+        inbox.routes[run.route as usize].reported += u64::from(run.count);
+        inbox.has_handed_over = true;
+    }
+    let callbacks = inbox.on_unfinished.clone();
+    drop(inbox);
+    for mut queue in queues {
+        while let Some((_, item)) = queue.pop_boxed() {
+            match item.downcast::<Control>().map(|control| *control) {
+                Ok(Control::Timer(key)) => {
+                    let alarm = shared.inbox.lock().timers.due.remove(&key);
+                    alarm.into_iter().for_each(|alarm| give_due(shared, alarm, &callbacks));
+                }
+                Ok(control) => shared.parts.handover.give(control, None::<fn(_) -> _>),
+                Err(event) => give(shared, event, &callbacks),
+            }
+        }
+    }
+}
+
+/// The event of a timer that was due is unfinished like any other.
+fn give_due(shared: &Shared, mut alarm: Box<Alarm>, callbacks: &OnUnfinished) {
+    let event = (alarm.kind == Kind::Once).then(|| alarm.source.take_event()).flatten();
+    let mut inbox = shared.inbox.lock();
+    let Some(event) = event else {
+        inbox.count_cancelled(&alarm);
+        drop(inbox);
+        return shared.parts.identity.dispose(alarm);
+    };
+    let route = &mut inbox.routes[alarm.route as usize];
+    (route.accepted, route.reported) = (route.accepted + 1, route.reported + 1);
+    inbox.has_handed_over = true;
+    drop(inbox);
+    give(shared, event, callbacks);
+}
+
+/// Keeps the timers that are not due from firing. Returns those that no callback wants.
+pub(crate) fn stop_timers(inbox: &mut Inbox) -> Vec<Box<Alarm>> {
+    let waiting = inbox.timers.take_waiting().into_iter();
+    waiting.filter_map(|(key, alarm)| inbox.stop_timer(key, alarm)).collect()
+}
+
+/// Hands over the timers of a closed dispatcher, the earliest first.
+pub(crate) fn hand_over_timers(shared: &Shared) {
+    let mut inbox = shared.inbox.lock();
+    let unwanted = stop_timers(&mut inbox);
+    let (due, stopped) = (mem::take(&mut inbox.timers.due), mem::take(&mut inbox.timers.stopped));
+    stopped.values().for_each(|alarm| inbox.count_cancelled(alarm));
+    let (callbacks, now) = (inbox.on_unfinished.clone(), shared.parts.life.now());
+    drop(inbox);
+    unwanted.into_iter().for_each(|alarm| shared.parts.identity.dispose(alarm));
+    due.into_values().for_each(|alarm| give_due(shared, alarm, &callbacks));
+    for (key, mut alarm) in stopped {
+        let callback = alarm.source.event_type().and_then(|of| callbacks.timers.get(of));
+        if let Some((callback, event)) = callback.zip(alarm.source.take_event()) {
+            shared.parts.handover.give_state(|| callback(event, key.time() - now));
+        }
+    }
+}

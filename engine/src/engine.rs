@@ -1,0 +1,70 @@
+use std::sync::Arc;
+
+use creel_core::Time;
+
+use crate::parts::Parts;
+use crate::stats::EngineStatus;
+
+/// What an engine's workers have left to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Load {
+    /// Nothing.
+    None,
+    /// Accepted work, which a halted engine leaves.
+    Work,
+    /// Something that a halted engine still does, such as calling listeners.
+    Upkeep,
+}
+
+/// What differs between the dispatcher and the pool: the queue and the workers' loop. The rules of
+/// starting and stopping are in [`LifeCycle`](crate::LifeCycle), which calls these under no lock.
+pub trait Engine: Send + Sync + 'static {
+    /// The shared parts.
+    fn parts(&self) -> &Parts;
+
+    /// The names of the engine's threads.
+    fn threads(&self) -> Vec<String>;
+
+    /// Calls [`Life::start`](crate::Life::start), and makes ready for the threads.
+    fn start(self: Arc<Self>) -> anyhow::Result<()>;
+
+    /// One thread's loop. It returns at the latest when the engine has closed.
+    fn work(&self, worker: usize);
+
+    /// Calls `decide` while nothing can be accepted. If user code holds the engine's lock, this
+    /// gives up soon without the call.
+    fn with_load(&self, decide: &mut dyn FnMut(Load));
+
+    /// The stop has come: work that is due by `horizon` is due now, and nothing is paused.
+    fn drain(&self, horizon: Time);
+
+    /// The stage has changed: wakes all workers.
+    fn wake(&self);
+
+    /// Gives the work that will not be run to the [`Handover`](crate::Handover), in order. This must
+    /// not wait for a worker, which may be stuck. Unless `force` is set, it leaves the items that
+    /// would overtake those in a worker's hands.
+    fn hand_over(&self, force: bool);
+
+    /// Drops the user's callbacks. The engine has closed, and its threads have ended.
+    fn release(&self);
+
+    /// The counters of the work. The life cycle adds refusals and running calls.
+    fn status(&self) -> EngineStatus;
+
+    /// Names a running call by its number.
+    fn describe(&self, call: u64) -> String;
+
+    /// Names what holds a stop up besides the running calls, and counts the pending items. Unlike
+    /// [`status`](Self::status), this does not wait for a lock that is stuck.
+    fn holdups(&self) -> (Vec<String>, u64);
+
+    /// Called regularly while the tree is busy. False once the engine needs no more such calls.
+    fn sample(&self) -> bool;
+
+    /// In a simulation, does one piece of work, as [`Actor::step`](creel_core::Actor::step) does.
+    fn step(&self, pick: u64) -> bool;
+
+    /// In a simulation, the engine's time at which it next has work.
+    fn next_time(&self) -> Time;
+}

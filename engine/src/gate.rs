@@ -1,0 +1,278 @@
+//! Admission: who may submit to an engine, who waits, and who is let in over capacity.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::sync::Ordering::{Relaxed, SeqCst};
+use creel_core::sync::{AtomicU64, AtomicUsize, Instant};
+use creel_core::{
+    Awaited, Blocked, Duty, Needs, Party, Reason, Refused, Role, Runtime, Signal, WaitError,
+};
+
+use crate::life::{Life, Stage};
+use crate::meter::Meter;
+use crate::settings::Limits;
+
+/// How long a blocked submitter holds out for plenty of room before it asks for any at all.
+const NAP: Duration = Duration::from_millis(1);
+
+/// Says whose progress a wait needs. Any blocked thread may call it, under no lock.
+pub type NeedsFn = Box<dyn Fn() -> Needs + Send + Sync>;
+
+/// How long a submission waits for room.
+#[derive(Clone, Copy, Debug)]
+pub enum Wait {
+    /// Not at all, and it never goes over capacity.
+    None,
+    /// Up to this long.
+    For(Duration),
+}
+
+impl Wait {
+    /// As long as it takes.
+    pub const FOREVER: Wait = Wait::For(Duration::MAX);
+}
+
+/// An engine's way in. The engine calls [`check`](Self::check) under the lock that it closes under,
+/// which makes accepting and closing one decision.
+#[derive(Debug)]
+pub struct Gate {
+    life: Arc<Life>,
+    meter: Arc<Meter>,
+    /// The capacity and the headroom, which are fixed before the engine starts.
+    limits: [std::sync::atomic::AtomicUsize; 2],
+    refused: AtomicU64,
+    waiting_for_room: AtomicUsize,
+    waiting_for_results: AtomicUsize,
+}
+
+/// Counts a waiting thread, until it is dropped.
+struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, SeqCst);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Gate {
+    pub(crate) fn new(meter: Arc<Meter>) -> Self {
+        let (limits, refused, waiting_for_room, waiting_for_results) = Default::default();
+        Self {
+            life: meter.life.clone(),
+            meter,
+            limits,
+            refused,
+            waiting_for_room,
+            waiting_for_results,
+        }
+    }
+
+    pub(crate) fn set_limits(&self, limits: Limits) {
+        self.limits[0].store(limits.capacity, Relaxed);
+        self.limits[1].store(limits.headroom, Relaxed);
+    }
+
+    /// How many items the engine holds.
+    #[inline]
+    pub fn limits(&self) -> Limits {
+        Limits { capacity: self.limits[0].load(Relaxed), headroom: self.limits[1].load(Relaxed) }
+    }
+
+    /// Decides on a submission that needs no room.
+    #[inline]
+    pub fn check_stage(&self) -> Result<(), Reason> {
+        match self.life.stage() {
+            Stage::Open => Ok(()),
+            stage if stage < Stage::Closed && self.life.identity.is_stopping_thread() => Ok(()),
+            _ => Err(Reason::Stopped),
+        }
+    }
+
+    /// Decides on `incoming` more items for an engine that holds `depth`. `may_exceed` is what
+    /// [`admit`](Self::admit) passed.
+    #[inline]
+    pub fn check(
+        &self,
+        may_exceed: bool,
+        depth: usize,
+        incoming: usize,
+        limits: Limits,
+    ) -> Result<(), Reason> {
+        self.check_stage()?;
+        let total = depth.saturating_add(incoming);
+        if total <= limits.capacity {
+            Ok(())
+        } else if incoming > limits.ceiling() || (may_exceed && total > limits.ceiling()) {
+            Err(Reason::Ceiling)
+        } else if may_exceed || depth == 0 {
+            Ok(())
+        } else {
+            Err(Reason::Full)
+        }
+    }
+
+    /// Submits `value`. `attempt` locks the engine, calls [`check`](Self::check) with the flag that
+    /// it is given, and takes the value or hands it back. `what` names the value in a refusal, and
+    /// `room_needs` says which workers are making room.
+    #[inline]
+    pub fn admit<T, R>(
+        &self,
+        what: &'static str,
+        value: T,
+        wait: Wait,
+        room_needs: impl Fn() -> NeedsFn,
+        mut attempt: impl FnMut(T, bool) -> Result<R, (T, Reason)>,
+    ) -> Result<R, Refused<T>> {
+        let (value, reason) = match attempt(value, false) {
+            Ok(accepted) => return Ok(accepted),
+            Err(refusal) => refusal,
+        };
+        let mut outcome = Some(Err((value, reason)));
+        let mut waited = Ok(());
+        if let (Reason::Full, Wait::For(timeout)) = (reason, wait) {
+            waited = self.wait_for_room(timeout, &room_needs, &mut |may_exceed| {
+                outcome = outcome.take().map(|last| last.or_else(|(v, _)| attempt(v, may_exceed)));
+                !matches!(outcome, Some(Err((_, Reason::Full))))
+            });
+        }
+        let outcome = outcome.expect("each attempt puts its outcome back");
+        outcome.map_err(|(value, reason)| self.refuse(what, waited.err().unwrap_or(reason), value))
+    }
+
+    /// Repeats `is_decided` until that is true, or gives the reason not to go on.
+    #[cold]
+    fn wait_for_room(
+        &self,
+        timeout: Duration,
+        room_needs: &dyn Fn() -> NeedsFn,
+        is_decided: &mut dyn FnMut(bool) -> bool,
+    ) -> Result<(), Reason> {
+        let (life, identity) = (&self.life, &self.life.identity);
+        let is_first_or_last = life.awaits_start() || Role::duty() == Some(Duty::Drain);
+        if identity.own_worker().is_some() || (is_first_or_last && identity.is_tree_thread()) {
+            is_decided(true);
+            return Ok(());
+        }
+        let runtime = identity.runtime().filter(|_| !life.awaits_start());
+        let runtime = runtime.ok_or(Reason::NotStarted)?;
+        let _counted = Counted::new(&self.waiting_for_room);
+        let mut watch = life.changed.watch();
+        let blocked = Party::current().map(|party| self.block_for_room(party, room_needs()));
+        let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
+        if runtime.simulator().is_some() {
+            let may_exceed = life.stage() != Stage::Open || is_stuck();
+            let poll = || is_decided(may_exceed).then_some(());
+            return Runtime::wait(Some(runtime), &life.changed, timeout, poll).map_err(|error| {
+                if error == WaitError::WouldBlock { Reason::WouldBlock } else { Reason::Full }
+            });
+        }
+        let deadline = Instant::now().checked_add(timeout);
+        let mut naps = 0;
+        while !(is_decided(false) || (is_stuck() && is_decided(true))) {
+            if life.is_halted() {
+                // Only a callback has accepted work to finish, which a refusal would fail.
+                blocked.as_ref().ok_or(Reason::Stopped)?;
+                life.wake_runner();
+            }
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| now >= deadline) {
+                return Err(Reason::Full);
+            }
+            // After the first nap the submitter asks for any room. Workers read that flag without a
+            // fence, so one that finishes an item just then may miss it; the second nap covers that.
+            let nap_ends = (naps < 2).then(|| now + NAP);
+            let notified = watch.spin_then_sleep(deadline.into_iter().chain(nap_ends).min());
+            naps = if notified { 0 } else { naps + 1 };
+            if naps == 1 {
+                life.request_attention();
+            }
+        }
+        Ok(())
+    }
+
+    fn block_for_room(&self, party: Party, needs: NeedsFn) -> Blocked {
+        let meter = self.meter.clone();
+        let needs = move || if meter.life.is_halted() { meter.hand_over_needs() } else { needs() };
+        let what = format!("room in `{}`", self.life.identity.path());
+        let awaited = Awaited { what, needs: Box::new(needs) };
+        Blocked::new(party, awaited, Some(self.life.changed.clone()))
+    }
+
+    /// Counts a refusal and makes its error.
+    #[cold]
+    pub fn refuse<T>(&self, what: &'static str, reason: Reason, value: T) -> Refused<T> {
+        self.refused.fetch_add(1, Relaxed);
+        Refused::new(self.life.identity.name.clone(), what, reason, value)
+    }
+
+    pub(crate) fn refused(&self) -> u64 {
+        self.refused.load(Relaxed)
+    }
+
+    /// How many submitters are blocked.
+    pub(crate) fn waiting_for_room(&self) -> usize {
+        self.waiting_for_room.load(SeqCst)
+    }
+
+    /// Whether any thread is blocked on the engine.
+    pub(crate) fn has_waiters(&self) -> bool {
+        self.waiting_for_room() + self.waiting_for_results.load(SeqCst) > 0
+    }
+
+    /// Refuses a wait for all of the engine's work where that would hang: on the engine's own
+    /// threads, and for an outsider before the start.
+    pub fn may_wait_for_all(&self) -> Result<(), WaitError> {
+        if self.life.identity.own_worker().is_some() {
+            Err(WaitError::Deadlock)
+        } else if self.life.awaits_start() && !self.life.identity.is_tree_thread() {
+            Err(WaitError::NotStarted)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Waits for something that the engine's workers bring about and announce through `signal`.
+    /// `awaited` is called only on a thread that others can wait for.
+    pub fn wait<T>(
+        &self,
+        signal: &Signal,
+        timeout: Duration,
+        awaited: impl FnOnce() -> Awaited,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Result<T, WaitError> {
+        if let Some(answer) = poll() {
+            return Ok(answer);
+        }
+        let (life, party) = (&self.life, Party::current());
+        if life.awaits_start() && party.is_some() && party == life.identity.runner() {
+            return Err(WaitError::NotStarted);
+        }
+        let _counted = Counted::new(&self.waiting_for_results);
+        if life.is_halted() {
+            life.wake_runner();
+        }
+        let blocked = party.map(|party| self.block_for_result(party, awaited()));
+        let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
+        let poll = || poll().map(Ok).or_else(|| is_stuck().then_some(Err(WaitError::Deadlock)));
+        Runtime::wait(life.identity.runtime().map(|runtime| &**runtime), signal, timeout, poll)?
+    }
+
+    fn block_for_result(&self, party: Party, Awaited { what, needs }: Awaited) -> Blocked {
+        let life = self.life.clone();
+        let needs = move || match life.awaits_start() {
+            true => Needs::All(life.identity.runner().into_iter().collect()),
+            false => needs(),
+        };
+        let blocked = Blocked::new(party, Awaited { what, needs: Box::new(needs) }, None);
+        blocked.wake_waits_for_room();
+        blocked
+    }
+}

@@ -1,0 +1,92 @@
+use std::sync::Arc;
+
+use creel_core::sync::Mutex;
+use creel_core::{catch, contain, log_error, storable};
+
+use crate::life::{Life, Stage};
+
+/// How many errors of `on_unfinished` are logged, besides the first, which fails the stop.
+const MAX_LOGGED: u64 = 100;
+
+/// The cause of a failure: accepted work was not run, and no `on_unfinished` callback saved it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("accepted work was left undone (items: {count})")]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// How many events, tasks or jobs.
+    pub count: u64,
+}
+
+/// Calls an engine's `on_unfinished` callbacks, and counts what they save.
+#[derive(Debug)]
+pub struct Handover {
+    life: Arc<Life>,
+    /// No user code runs under this lock.
+    tally: Mutex<Tally>,
+}
+
+#[derive(Debug, Default)]
+struct Tally {
+    saved: u64,
+    /// Timers and machines that a callback failed to save. They are in no count of items.
+    lost_state: u64,
+    errors: u64,
+    first_error: Option<anyhow::Error>,
+}
+
+impl Handover {
+    pub(crate) fn new(life: Arc<Life>) -> Self {
+        Self { life, tally: Mutex::default() }
+    }
+
+    /// Gives one unfinished item to `callback`, or drops it if there is none.
+    pub fn give<T>(&self, item: T, callback: Option<impl FnOnce(T) -> anyhow::Result<()>>) {
+        // The item has left the engine, which has made room.
+        self.life.changed.notify();
+        let Some(callback) = callback else { return self.life.identity.dispose(item) };
+        match catch(|| callback(item)) {
+            Ok(()) => self.tally.lock().saved += 1,
+            Err(error) => self.note_error(error, 0),
+        }
+    }
+
+    /// Calls the callback for a timer or a machine, which is lost only if the callback fails.
+    pub fn give_state(&self, callback: impl FnOnce() -> anyhow::Result<()>) {
+        if let Err(error) = catch(callback) {
+            self.note_error(error, 1);
+        }
+    }
+
+    fn note_error(&self, error: anyhow::Error, lost_state: u64) {
+        let error = storable(error).context("`on_unfinished` failed");
+        let mut tally = self.tally.lock();
+        tally.lost_state += lost_state;
+        tally.errors += 1;
+        let errors = tally.errors;
+        let will_be_counted = self.life.is_stopping() && self.life.stage() < Stage::Counted;
+        if errors == 1 && will_be_counted {
+            tally.first_error = Some(error);
+            return;
+        }
+        drop(tally);
+        let identity = &self.life.identity;
+        if errors == 1 {
+            return identity.fail(error.context(Unfinished { count: 1 }));
+        } else if errors <= MAX_LOGGED {
+            let _ = contain(|| log_error!("`{}`: {error:#}", identity.path()));
+        }
+        identity.dispose(error);
+    }
+
+    /// Marks the engine as counted. Returns the stop's error, if some of the `unfinished` items or
+    /// any state was not saved.
+    pub(crate) fn count(&self, unfinished: u64) -> Option<anyhow::Error> {
+        let mut tally = self.tally.lock();
+        self.life.advance(Stage::Counted);
+        let count = unfinished.saturating_sub(tally.saved) + tally.lost_state;
+        match tally.first_error.take() {
+            Some(error) => Some(error.context(Unfinished { count })),
+            None => (count > 0).then(|| Unfinished { count }.into()),
+        }
+    }
+}

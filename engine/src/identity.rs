@@ -1,0 +1,126 @@
+use std::any::Any;
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
+
+use creel_core::{
+    Cause, Duty, Owner, Party, Role, Runtime, SpanGuard, WorkerId, catch, contain, log_error,
+};
+
+/// An engine's name and its place in a tree.
+pub struct Identity {
+    number: u64,
+    pub(crate) name: Arc<str>,
+    place: OnceLock<Place>,
+}
+
+struct Place {
+    runtime: Arc<Runtime>,
+    path: String,
+    /// Weak, because the service keeps its failure, and a failure may hold the engine's handle.
+    owner: Weak<dyn Owner>,
+}
+
+impl Identity {
+    pub(crate) fn new(name: &str) -> Self {
+        static ENGINES: AtomicU64 = AtomicU64::new(0);
+        Self { number: ENGINES.fetch_add(1, Relaxed), name: name.into(), place: OnceLock::new() }
+    }
+
+    /// Records the service that owns the engine.
+    pub fn attach(&self, runtime: &Arc<Runtime>, path: String, owner: Weak<dyn Owner>) {
+        self.place.get_or_init(|| Place { runtime: runtime.clone(), path, owner });
+    }
+
+    /// The engine's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The engine's path, or its name while it is in no tree.
+    pub fn path(&self) -> &str {
+        self.place.get().map_or(&self.name, |place| &place.path)
+    }
+
+    /// The runtime of the engine's tree.
+    #[inline]
+    pub fn runtime(&self) -> Option<&Arc<Runtime>> {
+        self.place.get().map(|place| &place.runtime)
+    }
+
+    /// Whether the engine is in a simulated tree.
+    pub fn is_simulated(&self) -> bool {
+        self.runtime().is_some_and(|runtime| runtime.simulator().is_some())
+    }
+
+    /// The engine's service, unless that has stopped and nobody can ask about it any more.
+    pub fn owner(&self) -> Option<Arc<dyn Owner>> {
+        self.place.get()?.owner.upgrade()
+    }
+
+    /// One of the engine's threads.
+    pub fn worker(&self, index: usize) -> WorkerId {
+        WorkerId { engine: self.number, index }
+    }
+
+    /// The thread that starts and stops the engine, if there is one.
+    pub(crate) fn runner(&self) -> Option<Party> {
+        self.runtime().map(Party::runner_of)
+    }
+
+    /// The calling thread's number, if that thread runs this engine's callbacks.
+    pub fn own_worker(&self) -> Option<usize> {
+        match Role::duty()? {
+            Duty::Worker(worker) if worker.engine == self.number => Some(worker.index),
+            _ => None,
+        }
+    }
+
+    /// Whether the calling thread belongs to the engine's tree; to any tree, while it has none.
+    pub fn is_tree_thread(&self) -> bool {
+        self.runtime().map_or_else(|| Role::duty().is_some(), |runtime| runtime.is_current())
+    }
+
+    /// Whether the calling thread works for a service of this tree that is stopping.
+    pub(crate) fn is_stopping_thread(&self) -> bool {
+        let is_stopping = |role: &Role| role.owner.as_ref().is_some_and(|own| own.is_stopping());
+        self.is_tree_thread() && Role::with(is_stopping) == Some(true)
+    }
+
+    /// Fails the engine's service. Without a service, the error is logged.
+    pub fn fail(&self, error: anyhow::Error) {
+        match self.owner() {
+            Some(owner) => owner.fail(error),
+            None => _ = contain(move || log_error!("`{}`: {error:#}", self.path())),
+        }
+    }
+
+    /// Runs user code, whose error or panic fails the service. `what` names the code.
+    #[inline]
+    pub fn guard(&self, what: &'static str, code: impl FnOnce() -> anyhow::Result<()>) {
+        if let Err(error) = catch(code) {
+            self.fail(error.context(what));
+        }
+    }
+
+    /// Drops a user's value. A panic in its destructor fails the service.
+    #[inline]
+    pub fn dispose<T>(&self, value: T) {
+        if std::mem::needs_drop::<T>() {
+            self.guard("a destructor", || contain(|| drop(value)));
+        }
+    }
+
+    /// Begins a span, if the tree has a tracer; see [`Runtime::trace`].
+    #[inline]
+    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> Option<SpanGuard<'_>> {
+        let place = self.place.get()?;
+        place.runtime.trace(&place.path, value, cause)
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path().fmt(f)
+    }
+}

@@ -1,0 +1,200 @@
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use creel_core::sync::Ordering::{Relaxed, SeqCst};
+use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Instant};
+use creel_core::{Signal, Time};
+
+use crate::identity::Identity;
+
+/// How far an engine's stop has come. Each stage includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// The engine takes work from everybody.
+    Open,
+    /// The engine takes work only from the threads of services that are stopping.
+    Draining,
+    /// The engine starts no more work. What it holds is unfinished.
+    Halted,
+    /// The work that is running is told to give up.
+    Interrupted,
+    /// The engine takes no work, and its threads end.
+    Closed,
+    /// The tree has counted the unfinished work, and has gone on.
+    Counted,
+}
+
+/// Where an engine is in its life, and the engine's clock. Any thread reads this without a lock.
+#[derive(Debug)]
+pub struct Life {
+    pub(crate) identity: Arc<Identity>,
+    /// The tree's time when the engine started, which is zero on the engine's own clock.
+    started: OnceLock<Time>,
+    stage: AtomicU8,
+    /// Workers have to look up from their work: see [`needs_attention`](Self::needs_attention).
+    attention: AtomicBool,
+    /// During a stop, the engine's time by which its calls should have returned.
+    return_by: AtomicU64,
+    out_of_time: AtomicBool,
+    /// A hand-over now might end a wait.
+    hand_over_wanted: AtomicBool,
+    /// Notified when there may be room, when the engine may be idle, and when the stage changes.
+    pub changed: Arc<Signal>,
+    /// Notified when the stage changes, and when an engine has news for a callback that sleeps.
+    pub interrupts: Signal,
+}
+
+impl Life {
+    pub(crate) fn new(identity: Arc<Identity>) -> Self {
+        Self {
+            identity,
+            started: OnceLock::new(),
+            stage: AtomicU8::new(Stage::Open as u8),
+            attention: AtomicBool::new(false),
+            return_by: AtomicU64::new(Time::NEVER.0),
+            out_of_time: AtomicBool::new(false),
+            hand_over_wanted: AtomicBool::new(false),
+            changed: Arc::default(),
+            interrupts: Signal::default(),
+        }
+    }
+
+    /// Starts the engine's clock.
+    pub fn start(&self) {
+        self.started.get_or_init(|| self.identity.runtime().map_or(Time::ZERO, |tree| tree.now()));
+    }
+
+    /// Whether the engine has ever started.
+    pub fn is_started(&self) -> bool {
+        self.started.get().is_some()
+    }
+
+    /// Whether the engine has not started, and still may.
+    pub(crate) fn awaits_start(&self) -> bool {
+        !self.is_started() && self.stage() == Stage::Open
+    }
+
+    /// The engine's time: the tree's clock, counted from the engine's start and zero before it.
+    #[inline]
+    pub fn now(&self) -> Time {
+        match (self.identity.runtime(), self.started.get()) {
+            (Some(runtime), Some(&started)) => Time::ZERO + (runtime.now() - started),
+            _ => Time::ZERO,
+        }
+    }
+
+    /// A time of the engine on the tree's clock.
+    pub(crate) fn tree_time(&self, time: Time) -> Time {
+        self.started.get().map_or(Time::NEVER, |&started| started + time.elapsed())
+    }
+
+    /// A time of the engine, for the operating system to sleep until.
+    pub fn instant(&self, time: Time) -> Option<Instant> {
+        self.identity.runtime()?.instant(self.tree_time(time))
+    }
+
+    /// How far the stop has come.
+    #[inline]
+    pub fn stage(&self) -> Stage {
+        use Stage::*;
+        [Open, Draining, Halted, Interrupted, Closed, Counted][usize::from(self.stage.load(SeqCst))]
+    }
+
+    /// Whether the engine is to start no more work.
+    #[inline]
+    pub fn is_halted(&self) -> bool {
+        self.stage.load(SeqCst) >= Stage::Halted as u8
+    }
+
+    /// Whether the engine takes no more work from anybody.
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.stage.load(SeqCst) >= Stage::Closed as u8
+    }
+
+    /// Whether the engine's service has been asked to stop. That stays true afterwards.
+    pub fn is_stopping(&self) -> bool {
+        self.stage() != Stage::Open || self.identity.owner().is_some_and(|own| own.is_stopping())
+    }
+
+    /// Moves on to a later stage, and wakes the threads that wait for the engine.
+    pub fn advance(&self, stage: Stage) {
+        if self.stage.fetch_max(stage as u8, SeqCst) < stage as u8 {
+            self.request_attention();
+            self.interrupts.notify();
+            self.changed.notify();
+            self.wake_runner();
+        }
+    }
+
+    /// Whether a worker should call [`notify_room`](Self::notify_room) and look at
+    /// [`is_halted`](Self::is_halted) before its next item.
+    #[inline]
+    pub fn needs_attention(&self) -> bool {
+        self.attention.load(Relaxed)
+    }
+
+    /// Makes [`needs_attention`](Self::needs_attention) true.
+    pub fn request_attention(&self) {
+        self.attention.store(true, SeqCst);
+    }
+
+    /// Wakes blocked submitters. Engines call this when there is plenty of room, and on
+    /// [`needs_attention`](Self::needs_attention): a wake-up for each item costs more than the item.
+    pub fn notify_room(&self) {
+        if self.needs_attention() {
+            self.attention.store(false, SeqCst);
+            self.attention.fetch_or(self.is_halted(), SeqCst);
+        }
+        self.changed.notify();
+    }
+
+    /// Wakes the threads that wait for room, and those that wait for the engine to be idle.
+    pub fn notify_idle(&self) {
+        self.notify_room();
+        self.wake_runner();
+    }
+
+    /// During a stop, makes the runner look at the engine again.
+    pub(crate) fn wake_runner(&self) {
+        let stage = self.stage();
+        if stage >= Stage::Halted {
+            self.hand_over_wanted.store(true, SeqCst);
+        }
+        if let Some(runtime) = self.identity.runtime().filter(|_| stage != Stage::Open) {
+            runtime.runner.notify();
+        }
+    }
+
+    /// Asks the runner to hand over what this stopping engine will not run.
+    pub(crate) fn request_hand_over(&self) {
+        self.hand_over_wanted.store(true, SeqCst);
+        self.wake_runner();
+    }
+
+    pub(crate) fn take_hand_over_wanted(&self) -> bool {
+        self.hand_over_wanted.swap(false, SeqCst)
+    }
+
+    pub(crate) fn set_return_by(&self, time: Time) {
+        self.return_by.store(time.0, SeqCst);
+    }
+
+    /// Halts the engine if a call as slow as `recent` that began `now` might not return in time.
+    /// Otherwise returns how long that still holds.
+    pub(crate) fn check_time(&self, now: Time, recent: Duration) -> Option<Duration> {
+        let returns = now + recent + recent / 4;
+        let return_by = Time(self.return_by.load(SeqCst));
+        if returns < return_by || return_by == Time::NEVER {
+            return Some(return_by - returns);
+        }
+        self.out_of_time.fetch_or(!self.is_halted(), SeqCst);
+        self.advance(Stage::Halted);
+        None
+    }
+
+    /// Whether the engine halted because its stop had too little time left.
+    pub fn ran_out_of_time(&self) -> bool {
+        self.out_of_time.load(SeqCst)
+    }
+}

@@ -1,0 +1,269 @@
+//! The one life cycle of all engines: start, drain, idle, close, hand over, count and release.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::sync::Ordering::SeqCst;
+use creel_core::{InvalidSetting, Time, contain, log_error, log_warn};
+
+use crate::engine::{Engine, Load};
+use crate::life::Stage;
+use crate::parts::Parts;
+use crate::stats::{Activity, EngineStatus};
+
+/// An engine as its tree drives it.
+#[derive(Clone)]
+pub struct LifeCycle(Arc<dyn Engine>);
+
+impl LifeCycle {
+    /// The life cycle of this engine.
+    pub fn of(engine: &Arc<impl Engine>) -> Self {
+        Self(engine.clone())
+    }
+
+    /// The engine's parts.
+    pub fn parts(&self) -> &Parts {
+        self.0.parts()
+    }
+
+    /// Refuses settings that make no sense.
+    pub fn check(&self) -> Result<(), InvalidSetting> {
+        self.parts().check()
+    }
+
+    /// Starts the engine and, unless the tree is simulated, its threads.
+    pub fn start(&self) -> anyhow::Result<()> {
+        let parts = self.parts();
+        parts.meter.start(self.0.threads());
+        let started = self.hold().map_or(Ok(()), |_hold| {
+            self.0.clone().start()?;
+            let threads = if parts.identity.is_simulated() { 0 } else { parts.meter.slots().len() };
+            (0..threads).try_for_each(|worker| self.spawn(worker))
+        });
+        started.inspect_err(|_| parts.life.advance(Stage::Halted))
+    }
+
+    fn spawn(&self, worker: usize) -> anyhow::Result<()> {
+        let Parts { identity, meter, .. } = self.parts();
+        let (Some(owner), Some(hold)) = (identity.owner(), self.hold()) else { return Ok(()) };
+        let body = move || {
+            let Hold(engine) = &hold;
+            if let Err(panic) = contain(|| engine.0.work(worker)) {
+                engine.fail(panic);
+            }
+        };
+        owner.spawn_worker(
+            meter.slots()[worker].thread.clone(),
+            identity.worker(worker),
+            Box::new(body),
+        )
+    }
+
+    /// Keeps the callbacks from being dropped; `None` if they have been.
+    fn hold(&self) -> Option<Hold> {
+        let add = |holders| (holders > 0).then_some(holders + 1);
+        self.parts().holders.fetch_update(SeqCst, SeqCst, add).ok().map(|_| Hold(self.clone()))
+    }
+
+    /// Fails the service, and starts no more work.
+    pub fn fail(&self, error: anyhow::Error) {
+        self.parts().identity.fail(error);
+        self.parts().life.advance(Stage::Halted);
+    }
+
+    /// Begins to refuse outsiders. Delayed work that would fall due within `budget` is due now.
+    /// An engine that discards or has not started halts.
+    pub fn drain(&self, budget: Duration) {
+        let parts = self.parts();
+        let runs = parts.life.is_started() && !parts.settings().discard_on_stop;
+        parts.life.advance(if runs { Stage::Draining } else { Stage::Halted });
+        self.0.drain(parts.life.now() + budget);
+    }
+
+    /// Halts the engine, and tells the running work to give up. This takes none of the engine's locks.
+    pub fn interrupt(&self) {
+        self.parts().life.advance(Stage::Interrupted);
+    }
+
+    fn is_idle(&self, load: Load) -> bool {
+        let Parts { life, meter, .. } = self.parts();
+        // In this order: a worker that was not busy after the halt has seen the halt.
+        let is_done = load == Load::None || (load == Load::Work && life.is_halted());
+        !life.is_started() || (is_done && !meter.is_busy())
+    }
+
+    /// If the engine will run nothing more unless it is given work: a number that changes whenever
+    /// it has run something.
+    pub fn idle(&self) -> Option<u64> {
+        let mut idle = None;
+        self.0.with_load(&mut |load| {
+            idle = self.is_idle(load).then(|| self.parts().meter.spells.load(SeqCst));
+        });
+        idle
+    }
+
+    /// Closes the engine if it is idle.
+    pub fn try_close(&self) -> bool {
+        let life = &self.parts().life;
+        self.0.with_load(&mut |load| {
+            if self.is_idle(load) {
+                life.advance(Stage::Closed);
+            }
+        });
+        life.is_closed()
+    }
+
+    /// Says that the engine's calls should have returned within `left`, and halts the engine if one
+    /// that began now might not. Otherwise returns when to ask again.
+    pub fn finish_within(&self, left: Duration) -> Option<Duration> {
+        let Parts { life, meter, .. } = self.parts();
+        let now = life.now();
+        life.set_return_by(now + left);
+        life.check_time(now, meter.slowest_recent(now))
+    }
+
+    /// Whether a thread is blocked on this stopping engine, and a hand-over might free it.
+    pub fn wants_hand_over(&self) -> bool {
+        self.parts().gate.has_waiters() && self.parts().life.take_hand_over_wanted()
+    }
+
+    /// Hands over the work that will not be run; see [`Engine::hand_over`].
+    pub fn hand_over(&self, force: bool) {
+        self.parts().identity.guard("a destructor", || contain(|| self.0.hand_over(force)));
+    }
+
+    /// Closes the engine, idle or not, and hands over all that is within reach.
+    pub fn close(&self) {
+        self.parts().life.advance(Stage::Closed);
+        self.0.wake();
+        self.hand_over(true);
+    }
+
+    /// After [`close`](Self::close), once: the error for the work that was neither run nor saved.
+    /// What a stuck worker holds is counted too, and is handed over if that worker returns.
+    pub fn count_unfinished(&self) -> Option<anyhow::Error> {
+        if self.parts().life.stage() == Stage::Counted {
+            return None;
+        }
+        let totals = self.0.status().totals;
+        self.parts().handover.count(totals.pending + totals.reported)
+    }
+
+    /// After [`count_unfinished`](Self::count_unfinished): drops the callbacks, or leaves that
+    /// to the last stuck worker.
+    pub fn release(&self) {
+        if self.parts().owner_holds.swap(false, SeqCst) {
+            drop(Hold(self.clone()));
+        }
+    }
+
+    /// The counters, and the callbacks that are running.
+    pub fn status(&self) -> EngineStatus {
+        self.parts().complete(self.0.status(), |call| self.0.describe(call))
+    }
+
+    /// The callbacks that are running.
+    pub fn running(&self) -> Vec<Activity> {
+        self.parts().meter.running(|call| self.0.describe(call))
+    }
+
+    /// Names all that keeps the engine from being idle.
+    pub fn holdups(&self) -> Vec<String> {
+        let mut holdups: Vec<_> = self.running().iter().map(ToString::to_string).collect();
+        let (named, pending) = self.0.holdups();
+        holdups.extend(named);
+        if pending > holdups.len() as u64 {
+            holdups.push(format!("a backlog or an endless cascade (items pending: {pending})"));
+        }
+        holdups
+    }
+
+    /// Warns of calls that have become slow. True while the engine wants to be sampled again.
+    pub fn sample(&self) -> bool {
+        let parts = self.parts();
+        let limit = parts.settings().warn_after;
+        for call in parts.meter.newly_slow(limit, |call| self.0.describe(call)) {
+            let behind = match parts.gate.waiting_for_room() {
+                0 => String::new(),
+                blocked => format!("; submitters that wait for room: {blocked}"),
+            };
+            log_warn!("`{}` is held up by {call}{behind}", parts.identity.path());
+        }
+        self.0.sample() | parts.meter.is_busy()
+    }
+
+    /// In a simulation, does one piece of work.
+    pub fn step(&self, pick: u64) -> bool {
+        !self.parts().life.is_closed() && self.0.step(pick)
+    }
+
+    /// In a simulation, the tree's time at which the engine next has work.
+    pub fn next_time(&self) -> Time {
+        self.parts().life.tree_time(self.0.next_time())
+    }
+}
+
+impl fmt::Debug for LifeCycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts().identity.fmt(f)
+    }
+}
+
+/// One count in `Parts::holders`.
+struct Hold(LifeCycle);
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let (engine, parts) = (&self.0, self.0.parts());
+        // A worker that the stop has left behind hands over what it held.
+        let is_counted = parts.life.stage() == Stage::Counted;
+        if is_counted {
+            engine.hand_over(true);
+        }
+        if parts.holders.fetch_sub(1, SeqCst) == 1 {
+            engine.hand_over(true);
+            parts.identity.guard("a destructor", || contain(|| engine.0.release()));
+        }
+    }
+}
+
+/// The owner of an engine. If this is dropped outside a tree, the engine's work is handed over.
+pub struct Owned<E: Engine>(Arc<E>);
+
+impl<E: Engine> Owned<E> {
+    /// Owns `engine`.
+    pub fn new(engine: E) -> Self {
+        Self(Arc::new(engine))
+    }
+}
+
+impl<E: Engine> Deref for Owned<E> {
+    type Target = Arc<E>;
+
+    fn deref(&self) -> &Arc<E> {
+        &self.0
+    }
+}
+
+impl<E: Engine> Drop for Owned<E> {
+    fn drop(&mut self) {
+        let (engine, parts) = (LifeCycle::of(&self.0), self.0.parts());
+        if parts.life.stage() == Stage::Counted {
+            return;
+        }
+        engine.close();
+        if let Some(error) = engine.count_unfinished() {
+            let _ =
+                contain(move || log_error!("`{}` was dropped: {error:#}", parts.identity.path()));
+        }
+        engine.release();
+    }
+}
+
+impl<E: Engine> fmt::Debug for Owned<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.parts().identity.fmt(f)
+    }
+}

@@ -1,0 +1,149 @@
+//! What an engine's workers are running, for how long, and how slow their calls have been.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use creel_core::sync::Ordering::{Acquire, Relaxed, SeqCst};
+use creel_core::sync::{AtomicU64, AtomicUsize, Mutex};
+use creel_core::{Blocked, Needs, Party, Time};
+
+use crate::life::Life;
+use crate::stats::Activity;
+
+/// The number of a worker's call while it runs no user code. Engines number the others.
+pub const NO_CALL: u64 = 0;
+/// The number of a call that is no item of work, such as a destructor.
+pub const OTHER_CALL: u64 = u64::MAX;
+
+/// How long after its end a call counts as recent.
+const RECENT: Duration = Duration::from_secs(60);
+
+/// What one worker shows of itself. It has cache lines of its own.
+#[derive(Debug)]
+#[repr(align(128))]
+pub(crate) struct Slot {
+    pub(crate) thread: String,
+    pub(crate) call: AtomicU64,
+    /// When another thread first saw this call, or `Time::NEVER`. The worker resets it.
+    pub(crate) seen_at: AtomicU64,
+    /// The `seen_at` of the last call that a warning was logged for.
+    warned_at: AtomicU64,
+    /// The longest of the worker's last calls, in nanoseconds, and when the last of them ended.
+    pub(crate) slowest: (AtomicU64, AtomicU64),
+    /// What the user calls the key that the worker has, if the user has said.
+    pub(crate) key_name: Mutex<Option<String>>,
+}
+
+/// The side of the meter that any thread can read. Each worker writes through a `Stopwatch`.
+#[derive(Debug)]
+pub struct Meter {
+    pub(crate) life: Arc<Life>,
+    slots: OnceLock<Vec<Arc<Slot>>>,
+    /// The workers that have work in hand. A worker counts itself before it looks whether the
+    /// engine has halted, so a halted engine with none will run no more.
+    pub(crate) busy: AtomicUsize,
+    /// How often a worker has become busy.
+    pub(crate) spells: AtomicU64,
+}
+
+impl Meter {
+    pub(crate) fn new(life: Arc<Life>) -> Self {
+        let (busy, spells) = Default::default();
+        Self { life, slots: OnceLock::new(), busy, spells }
+    }
+
+    pub(crate) fn start(&self, threads: Vec<String>) {
+        let slot = |thread| {
+            Arc::new(Slot {
+                thread,
+                call: AtomicU64::new(NO_CALL),
+                seen_at: AtomicU64::new(Time::NEVER.0),
+                warned_at: AtomicU64::new(Time::NEVER.0),
+                slowest: Default::default(),
+                key_name: Mutex::new(None),
+            })
+        };
+        self.slots.get_or_init(|| threads.into_iter().map(slot).collect());
+    }
+
+    pub(crate) fn slots(&self) -> &[Arc<Slot>] {
+        self.slots.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a worker has work in hand.
+    pub fn is_busy(&self) -> bool {
+        self.busy.load(SeqCst) > 0
+    }
+
+    /// The number of the call that a worker is in.
+    pub fn call_of(&self, worker: usize) -> u64 {
+        self.slots()[worker].call.load(Acquire)
+    }
+
+    /// Each worker that is in a call, with the call's number.
+    pub fn calls(&self) -> impl Iterator<Item = (usize, u64)> {
+        let all = self.slots().iter().map(|slot| slot.call.load(Acquire)).enumerate();
+        all.filter(|&(_, call)| call != NO_CALL)
+    }
+
+    /// The workers whose call's number is `wanted`.
+    pub fn workers_in(&self, mut wanted: impl FnMut(u64) -> bool) -> Vec<Party> {
+        let calls = self.calls().filter(|&(_, call)| wanted(call));
+        calls.map(|(index, _)| Party::Worker(self.life.identity.worker(index))).collect()
+    }
+
+    /// What a wait needs that only the hand-over of a halted engine's work can end.
+    pub fn hand_over_needs(&self) -> Needs {
+        let mut parties = self.workers_in(|_| true);
+        parties.extend(self.life.identity.runner());
+        Needs::All(parties)
+    }
+
+    /// Marks a worker's call as seen, which makes the worker time it. Returns when it was first seen.
+    fn observe(&self, worker: usize, now: Time) -> Time {
+        let seen_at = &self.slots()[worker].seen_at;
+        let earlier = seen_at.compare_exchange(Time::NEVER.0, now.0, SeqCst, SeqCst).err();
+        self.life.request_attention();
+        earlier.map_or(now, Time)
+    }
+
+    /// The calls that are running. `describe` names a call by its number.
+    pub(crate) fn running(&self, describe: impl Fn(u64) -> String) -> Vec<Activity> {
+        let now = self.life.now();
+        let activity =
+            |(worker, call)| self.activity(worker, now - self.observe(worker, now), describe(call));
+        self.calls().map(activity).collect()
+    }
+
+    /// The calls that have run for `limit`, each only the first time that it is asked about.
+    pub(crate) fn newly_slow(
+        &self,
+        limit: Duration,
+        describe: impl Fn(u64) -> String,
+    ) -> Vec<Activity> {
+        let now = self.life.now();
+        let activity = |(worker, call): (usize, u64)| {
+            let seen_at = self.observe(worker, now);
+            let is_new = || self.slots()[worker].warned_at.swap(seen_at.0, Relaxed) != seen_at.0;
+            let elapsed = now - seen_at;
+            (elapsed >= limit && is_new()).then(|| self.activity(worker, elapsed, describe(call)))
+        };
+        self.calls().filter_map(activity).collect()
+    }
+
+    fn activity(&self, worker: usize, elapsed: Duration, mut what: String) -> Activity {
+        what.extend(
+            self.slots()[worker].key_name.lock().iter().map(|key| format!(" of key `{key}`")),
+        );
+        let mut activity = Activity::new(what, self.slots()[worker].thread.clone(), elapsed);
+        activity.waits_for = Blocked::what(Party::Worker(self.life.identity.worker(worker)));
+        activity
+    }
+
+    /// The longest of the calls that have ended lately.
+    pub(crate) fn slowest_recent(&self, now: Time) -> Duration {
+        let recent = self.slots().iter().map(|slot| &slot.slowest);
+        let recent = recent.filter(|(_, ended)| now - Time(ended.load(Relaxed)) < RECENT);
+        Duration::from_nanos(recent.map(|(nanos, _)| nanos.load(Relaxed)).max().unwrap_or(0))
+    }
+}

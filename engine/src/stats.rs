@@ -1,0 +1,154 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+/// The counters and sampled times of an engine, an event type or a group.
+///
+/// `accepted` is the sum of `finished`, `merged`, `cancelled`, `pending` and `reported`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Stats {
+    /// Items taken in.
+    pub accepted: u64,
+    /// Items that have run, well or not.
+    pub finished: u64,
+    /// Items that became part of another.
+    pub merged: u64,
+    /// Items that were cancelled, and the timers that were not due at a stop.
+    pub cancelled: u64,
+    /// Items that wait or are running: the depth.
+    pub pending: u64,
+    /// Items that are unfinished: accepted, and not run.
+    pub reported: u64,
+    /// Calls of user code that returned an error or panicked.
+    pub failed: u64,
+    /// Submissions that were refused.
+    pub refused: u64,
+    /// About how long the oldest item that is due has been pending.
+    pub oldest: Option<Duration>,
+    /// From being due to being run.
+    pub waiting: Timing,
+    /// From the start of a run to its end.
+    pub handling: Timing,
+}
+
+impl Stats {
+    #[doc(hidden)]
+    pub fn absorb(&mut self, part: &Stats) {
+        self.accepted += part.accepted;
+        self.finished += part.finished;
+        self.merged += part.merged;
+        self.cancelled += part.cancelled;
+        self.pending += part.pending;
+        self.reported += part.reported;
+        self.failed += part.failed;
+        self.refused += part.refused;
+        self.oldest = self.oldest.max(part.oldest);
+        self.waiting.absorb(part.waiting);
+        self.handling.absorb(part.handling);
+    }
+}
+
+/// The times of some calls, on their way into [`Stats`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    /// From being due to being run.
+    pub waiting: Timing,
+    /// From the start of a run to its end.
+    pub handling: Timing,
+}
+
+impl Times {
+    /// Adds these times to `stats`.
+    #[inline]
+    pub fn add_to(&self, stats: &mut Stats) {
+        if self.handling.samples > 0 {
+            stats.waiting.absorb(self.waiting);
+            stats.handling.absorb(self.handling);
+        }
+    }
+}
+
+/// A summary of sampled durations.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Timing {
+    /// The number of samples.
+    pub samples: u64,
+    /// Their sum.
+    pub total: Duration,
+    /// The longest.
+    pub max: Duration,
+}
+
+impl Timing {
+    /// The mean, if there are samples.
+    pub fn mean(&self) -> Option<Duration> {
+        (self.samples > 0).then(|| self.total.div_f64(self.samples as f64))
+    }
+
+    #[doc(hidden)]
+    pub fn record(&mut self, sample: Duration) {
+        self.absorb(Timing { samples: 1, total: sample, max: sample });
+    }
+
+    fn absorb(&mut self, other: Timing) {
+        self.samples += other.samples;
+        self.total = self.total.saturating_add(other.total);
+        self.max = self.max.max(other.max);
+    }
+}
+
+/// A hook or a callback that is running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct Activity {
+    /// What it is. For a handler: its event type, and where it was registered.
+    pub what: String,
+    /// The name of its thread.
+    pub thread: String,
+    /// How long it has run, at least. An engine's callbacks are sampled every 25 ms.
+    pub elapsed: Duration,
+    /// What it is blocked on, if that is one of creel's own waits.
+    pub waits_for: Option<String>,
+}
+
+impl Activity {
+    #[doc(hidden)]
+    pub fn new(what: String, thread: String, elapsed: Duration) -> Self {
+        Self { what, thread, elapsed, waits_for: None }
+    }
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, for {:.1?} on thread `{}`", self.what, self.elapsed, self.thread)?;
+        self.waits_for.iter().try_for_each(|what| write!(f, ", waiting for {what}"))
+    }
+}
+
+/// What an engine has done and is doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct EngineStatus {
+    /// The engine as a whole.
+    pub totals: Stats,
+    /// A dispatcher's event types, by their full names.
+    pub event_types: BTreeMap<String, Stats>,
+    /// A scheduler's groups, by name.
+    pub groups: BTreeMap<String, Stats>,
+    /// The callbacks that are running.
+    pub running: Vec<Activity>,
+    /// A dispatcher's timers that are set. A timer's event counts as accepted when it is delivered.
+    pub timers: u64,
+    /// Events that a dispatcher's handlers did not get because they had failed or were gone.
+    pub missed: u64,
+    /// Events that found no machine, or no arc in their machine's state.
+    pub late: u64,
+    /// Machines that were not in a final state when their router ended.
+    pub unfinished_machines: u64,
+}

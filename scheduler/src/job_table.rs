@@ -1,0 +1,389 @@
+//! Every job that is under way, and each change of its state.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::sync::Ordering::{Relaxed, SeqCst};
+use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Time};
+use creel_engine::{Clock, KeyHash, Stage, Stats};
+
+use crate::group::{GroupLimits, Groups, Rank};
+use crate::id::{JobId, JobInfo};
+use crate::id_map::IdMap;
+use crate::job_shared::{AttemptResult, JobShared};
+use crate::mode::{FIFO_GROUP, Grouping, Mode};
+use crate::notification::{Labels, Notification};
+use crate::state::{Cancel, Expire, Fail, JobEvent, JobState, Queue, Retry, Start, Succeed};
+
+/// What a cancel has achieved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cancellation {
+    /// The job is cancelled, and no attempt of it runs from now on.
+    Prevented,
+    /// The job was cancelled after its start. A closure that is running learns of the cancel through
+    /// its context, and holds its slot until it returns. The value that it returns is dropped.
+    Interrupted,
+    /// The job had ended already, and stays as it is.
+    TooLate,
+}
+
+pub(crate) struct JobOptions {
+    pub(crate) retry: RetryPolicy,
+    pub(crate) queue_timeout: Duration,
+    pub(crate) run_timeout: Duration,
+    pub(crate) labels: Labels,
+}
+
+impl Default for JobOptions {
+    fn default() -> Self {
+        let (retry, labels) = (RetryPolicy::default().max_retries(0), Labels::new());
+        Self { retry, queue_timeout: Duration::MAX, run_timeout: Duration::MAX, labels }
+    }
+}
+
+/// A job from its acceptance until its state is final and its last attempt has returned.
+pub(crate) struct Entry {
+    pub(crate) shared: Arc<JobShared>,
+    /// A copy of the state in `shared`, which spares a cache miss.
+    pub(crate) state: JobState,
+    pub(crate) group: u32,
+    priority: i32,
+    options: Option<Box<JobOptions>>,
+    /// The queue timeout, run timeout or backoff, according to the state.
+    timer: Option<DeadlineKey>,
+    /// When the job was last queued. That is exact only if `is_sampled`.
+    pub(crate) since: Time,
+    is_sampled: bool,
+    pub(crate) cause: Cause,
+    /// A worker and a completion each keep the job's slot.
+    pub(crate) has_worker: bool,
+    pub(crate) has_completion: bool,
+    pub(crate) has_callback: bool,
+    result: AttemptResult,
+    /// The attempt began during the stop.
+    last_attempt: bool,
+}
+
+pub(crate) struct JobTable {
+    pub(crate) jobs: IdMap<Entry>,
+    pub(crate) groups: Groups,
+    pub(crate) timers: DeadlineQueue<u64>,
+    pub(crate) notifications: VecDeque<Notification>,
+    /// A thread is calling listeners. Only one does, which keeps the notifications in order.
+    pub(crate) has_notifier: bool,
+    pub(crate) free_workers: usize,
+    /// The engine's stage, as far as the table has acted on it.
+    pub(crate) stage: Stage,
+    /// Jobs that a stop has left undone, until they are handed over.
+    pub(crate) unfinished: Vec<(JobId, Labels)>,
+    /// `accepted` is also the last job's number.
+    pub(crate) stats: Stats,
+    /// In the order in which the jobs ended.
+    pub(crate) history: VecDeque<JobInfo>,
+    pub(crate) keep_history: usize,
+    pub(crate) has_job_listener: bool,
+    pub(crate) grouping: Grouping,
+}
+
+impl Entry {
+    fn rank(&self) -> Rank {
+        (Reverse(self.priority), self.shared.id.number)
+    }
+}
+
+impl JobTable {
+    pub(crate) fn new() -> Self {
+        Self {
+            jobs: IdMap::new(),
+            groups: Groups::new(),
+            timers: DeadlineQueue::default(),
+            notifications: VecDeque::new(),
+            has_notifier: false,
+            free_workers: 0,
+            stage: Stage::Open,
+            unfinished: Vec::new(),
+            stats: Stats::default(),
+            history: VecDeque::new(),
+            keep_history: 0,
+            has_job_listener: false,
+            grouping: Grouping::default(),
+        }
+    }
+
+    pub(crate) fn group_name<'a>(&self, name: &'a str) -> &'a str {
+        if self.grouping.mode == Mode::Fifo { FIFO_GROUP } else { name }
+    }
+
+    pub(crate) fn find_group(&self, name: &str) -> Option<u32> {
+        let name = self.group_name(name);
+        self.groups.find(KeyHash::of(name), name)
+    }
+
+    pub(crate) fn open_group(&mut self, name: &str, limits: GroupLimits) -> u32 {
+        let name = self.group_name(name);
+        self.groups.open(KeyHash::of(name), name, limits)
+    }
+
+    /// Changes the scheduler's counters and a group's alike.
+    #[inline]
+    pub(crate) fn count(&mut self, group: u32, change: impl Fn(&mut Stats)) {
+        change(&mut self.stats);
+        change(&mut self.groups.table[group].stats);
+    }
+
+    /// After a change to a group.
+    #[inline]
+    pub(crate) fn place(&mut self, group: u32) {
+        self.groups.place(group);
+        if let Some(changes) = &mut self.groups.changes {
+            self.notifications
+                .extend(changes.drain(..).map(|(name, change)| Notification::Group(name, change)));
+        }
+    }
+
+    pub(crate) fn accept(
+        &mut self,
+        shared: Arc<JobShared>,
+        group: u32,
+        priority: i32,
+        options: Option<Box<JobOptions>>,
+        clock: &mut Clock,
+    ) {
+        let number = shared.id.number;
+        let is_sampled = clock.now_if_sampled().is_some();
+        let timeout = options.as_ref().map(|options| options.queue_timeout);
+        let entry = Entry {
+            shared,
+            state: JobState::Inited,
+            group,
+            priority,
+            options,
+            timer: self.set_timer(number, timeout, clock),
+            since: clock.recent(),
+            is_sampled,
+            cause: Cause::current(),
+            has_worker: false,
+            has_completion: false,
+            has_callback: false,
+            result: AttemptResult::None,
+            last_attempt: false,
+        };
+        self.groups.table[group].queue.insert(entry.rank());
+        self.jobs.push(entry);
+        self.count(group, |stats| {
+            (stats.accepted, stats.pending) = (stats.accepted + 1, stats.pending + 1)
+        });
+        self.place(group);
+        self.fire(number, Queue.into());
+    }
+
+    fn set_timer(
+        &mut self,
+        number: u64,
+        delay: Option<Duration>,
+        clock: &mut Clock,
+    ) -> Option<DeadlineKey> {
+        let delay = delay.filter(|&delay| delay != Duration::MAX)?;
+        Some(self.timers.insert(clock.now() + delay, number))
+    }
+
+    pub(crate) fn entry(&mut self, number: u64) -> &mut Entry {
+        self.jobs.get_mut(number).expect("queues, timers and workers name jobs that are under way")
+    }
+
+    /// Follows an arc of the table of states, if there is one, and records the change.
+    fn fire(&mut self, number: u64, event: JobEvent) -> bool {
+        let entry = self.jobs.get_mut(number).expect("only jobs that are under way get events");
+        let from = entry.state;
+        let Some(to) = from.after(&event) else { return false };
+        entry.state = to;
+        if from != JobState::Inited {
+            entry.timer.take().map(|timer| self.timers.remove(timer));
+        }
+        entry.shared.set_state(to);
+        if self.has_job_listener {
+            self.notifications.push_back(Notification::State(entry.shared.id.clone(), from, to));
+        }
+        if entry.state.is_final() {
+            let (group, info) = (entry.group, entry.shared.info());
+            let is_unfinished = entry.shared.is_unfinished.load(Relaxed);
+            if is_unfinished {
+                let labels = entry.options.take().map(|options| options.labels);
+                self.unfinished.push((info.id.clone(), labels.unwrap_or_default()));
+            }
+            let failure = match to {
+                JobState::TimedOut => Some("it timed out"),
+                JobState::Failed if entry.result == AttemptResult::None => {
+                    Some("its completion was dropped")
+                }
+                _ => None,
+            };
+            self.notifications
+                .extend(failure.map(|how| Notification::Failure(info.id.clone(), how)));
+            self.count(group, |stats| {
+                stats.pending -= 1;
+                match to {
+                    JobState::Cancelled if is_unfinished => stats.reported += 1,
+                    JobState::Cancelled => stats.cancelled += 1,
+                    _ => stats.finished += 1,
+                }
+                stats.failed += u64::from(matches!(to, JobState::Failed | JobState::TimedOut));
+            });
+            self.remember(info);
+        }
+        true
+    }
+
+    fn remember(&mut self, info: JobInfo) {
+        self.history.push_back(info);
+        if self.history.len() > self.keep_history {
+            self.history.pop_front();
+        }
+    }
+
+    /// Begins an attempt of a job that its group has given a slot.
+    pub(crate) fn start(&mut self, number: u64, clock: &mut Clock) -> &Entry {
+        let draining = self.stage != Stage::Open;
+        let entry = self.entry(number);
+        (entry.has_worker, entry.result, entry.last_attempt) =
+            (true, AttemptResult::None, draining);
+        entry.shared.attempts.store(entry.shared.attempts.load(Relaxed) + 1, Relaxed);
+        let timeout = entry.options.as_ref().map(|options| options.run_timeout);
+        if entry.is_sampled {
+            let (group, waited) = (entry.group, clock.now() - entry.since);
+            self.count(group, |stats| stats.waiting.record(waited));
+        }
+        self.fire(number, Start.into());
+        let timer = self.set_timer(number, timeout, clock);
+        let entry = self.entry(number);
+        entry.timer = timer;
+        entry
+    }
+
+    /// After a worker or a completion has let go of a job. Returns the job if it has left the table.
+    pub(crate) fn release(
+        &mut self,
+        number: u64,
+        result: AttemptResult,
+        clock: &mut Clock,
+    ) -> Option<Entry> {
+        let entry = self.entry(number);
+        entry.result = entry.result.max(result);
+        if entry.has_worker || entry.has_completion {
+            return None;
+        }
+        let (group, result) = (entry.group, entry.result);
+        let options = entry.options.as_ref().filter(|_| result <= AttemptResult::Failed);
+        let backoff = options.and_then(|options| options.retry.delay(entry.shared.info().attempts));
+        let is_late = entry.timer.is_some_and(|timer| clock.has_reached(timer.time()));
+        let is_open = !entry.state.is_final();
+        // The job would be tried again, but for the stop.
+        let cut_short = is_open && !is_late && entry.last_attempt && backoff.is_some();
+        let is_stopped = match result {
+            AttemptResult::None => clock.stage() >= Stage::Halted,
+            AttemptResult::Failed => clock.stage() >= Stage::Interrupted,
+            _ => false,
+        };
+        let is_unfinished = cut_short || (is_open && is_stopped);
+        if is_unfinished {
+            entry.shared.is_unfinished.store(true, SeqCst);
+        }
+        self.groups.table[group].running -= 1;
+        let event = match result {
+            _ if is_unfinished => Cancel.into(),
+            _ if is_late => Expire.into(),
+            AttemptResult::Succeeded => Succeed.into(),
+            _ if backoff.is_some() => Retry.into(),
+            _ => Fail.into(),
+        };
+        self.fire(number, event);
+        let has_ended = self.entry(number).state.is_final();
+        if cut_short || !has_ended {
+            self.count(group, |stats| stats.failed += 1);
+        }
+        if has_ended {
+            return self.remove(number);
+        }
+        if self.stage != Stage::Open {
+            self.requeue(number, clock);
+        } else {
+            let time = clock.now() + backoff.unwrap_or_default();
+            self.entry(number).timer = Some(self.timers.insert(time, number));
+            self.place(group);
+        }
+        None
+    }
+
+    fn remove(&mut self, number: u64) -> Option<Entry> {
+        let entry = self.jobs.remove(number)?;
+        let group = &mut self.groups.table[entry.group];
+        if !group.others.remove(number) {
+            group.queue.remove(entry.rank());
+        }
+        self.place(entry.group);
+        Some(entry)
+    }
+
+    /// Cancels a job, or times it out.
+    pub(crate) fn interrupt(&mut self, number: u64, event: JobEvent) -> Cancellation {
+        if self.jobs.get(number).is_none() || !self.fire(number, event) {
+            return Cancellation::TooLate;
+        }
+        let entry = self.entry(number);
+        let (shared, cancellation) = match entry.has_worker || entry.has_completion {
+            false => (self.remove(number).map(|entry| entry.shared), Cancellation::Prevented),
+            true => (Some(entry.shared.clone()), Cancellation::Interrupted),
+        };
+        self.notifications.extend(shared.map(Notification::Deliver));
+        cancellation
+    }
+
+    /// Cancels a job as one that a stop leaves undone.
+    pub(crate) fn leave_unfinished(&mut self, number: u64) {
+        let shared = &self.jobs[number].shared;
+        shared.is_unfinished.fetch_or(!shared.state().is_final(), SeqCst);
+        self.interrupt(number, Cancel.into());
+    }
+
+    /// Ends the backoffs and enforces the timeouts that are due.
+    #[inline]
+    pub(crate) fn fire_timers(&mut self, clock: &mut Clock) {
+        while clock.has_reached(self.timers.next_time()) {
+            let Some((_, number)) = self.timers.pop_due(Time::NEVER) else { break };
+            match self.entry(number).state {
+                JobState::WaitForRetry => self.requeue(number, clock),
+                _ => _ = self.interrupt(number, Expire.into()),
+            }
+        }
+    }
+
+    pub(crate) fn requeue(&mut self, number: u64, clock: &mut Clock) {
+        self.entry(number).since = clock.now();
+        self.fire(number, Queue.into());
+        self.file(number);
+    }
+
+    pub(crate) fn pause_job(&mut self, number: u64, paused: bool) {
+        let Some(entry) = self.jobs.get(number) else { return };
+        entry.shared.paused.store(paused && self.stage == Stage::Open, SeqCst);
+        if entry.state == JobState::Scheduled {
+            self.file(number);
+        }
+    }
+
+    /// Puts a scheduled job in its group's queue or, if it is paused, aside.
+    fn file(&mut self, number: u64) {
+        let entry = &self.jobs[number];
+        let group = &mut self.groups.table[entry.group];
+        if entry.shared.paused.load(Relaxed) {
+            group.queue.remove(entry.rank());
+            group.others.insert(number);
+        } else {
+            group.others.remove(number);
+            group.queue.insert(entry.rank());
+        }
+        self.place(entry.group);
+    }
+}

@@ -1,0 +1,60 @@
+//! How jobs are put in groups.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::group::GroupLimits;
+
+pub(crate) const FIFO_GROUP: &str = "FIFO";
+
+/// How a scheduler groups its jobs. It parses from `FIFO` and `PARA`, in any letter case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    /// All jobs are in one group, named `FIFO`.
+    Fifo,
+    /// There is a group for each name.
+    #[default]
+    Para,
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Mode::Fifo { "FIFO" } else { "PARA" })
+    }
+}
+
+impl FromStr for Mode {
+    type Err = UnknownMode;
+
+    fn from_str(text: &str) -> Result<Self, UnknownMode> {
+        let is_named = |mode: &Mode| mode.to_string().eq_ignore_ascii_case(text.trim());
+        [Mode::Fifo, Mode::Para]
+            .into_iter()
+            .find(is_named)
+            .ok_or_else(|| UnknownMode(text.to_owned()))
+    }
+}
+
+/// This text is not a [`Mode`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown mode {0:?}: the modes are FIFO and PARA")]
+pub struct UnknownMode(String);
+
+type GroupBy = dyn Fn(&BTreeMap<String, String>) -> String + Send + Sync;
+type FirstLimits = dyn Fn(&str) -> GroupLimits + Send + Sync;
+
+/// The functions are cloned out of the lock and called on the submitter's thread.
+#[derive(Clone, Default)]
+pub(crate) struct Grouping {
+    pub(crate) mode: Mode,
+    pub(crate) group_by: Option<Arc<GroupBy>>,
+    pub(crate) limits: Option<Arc<FirstLimits>>,
+}
+
+impl Grouping {
+    pub(crate) fn take_functions(&mut self) -> Grouping {
+        std::mem::replace(self, Grouping { mode: self.mode, ..Grouping::default() })
+    }
+}

@@ -1,0 +1,98 @@
+//! A job's result, until its handle or its callback takes it.
+
+use std::mem;
+
+use creel_core::sync::Mutex;
+use creel_core::{Cause, Panic, catch, log_warn, storable};
+use creel_engine::{Parts, Stage};
+
+use crate::error::JobError;
+use crate::job_shared::{AttemptResult, JobShared};
+
+type Callback<T> = Box<dyn FnOnce(Result<T, JobError>) -> anyhow::Result<()> + Send>;
+
+/// No other lock is taken under this one, and values are dropped outside it.
+pub(crate) struct Outcome<T>(Mutex<Slots<T>>);
+
+struct Slots<T> {
+    result: Option<anyhow::Result<T>>,
+    is_taken: bool,
+    callback: Option<Callback<T>>,
+    /// What the callback is traced to: the last attempt or, before one, the submitter.
+    cause: Cause,
+}
+
+impl<T: 'static> Outcome<T> {
+    pub(crate) fn new() -> Self {
+        let cause = Cause::current();
+        Self(Mutex::new(Slots { result: None, is_taken: false, callback: None, cause }))
+    }
+
+    pub(crate) fn of(job: &JobShared) -> &Self {
+        job.body.outcome().downcast_ref().expect("a job's handles have its type")
+    }
+
+    /// An attempt begins on this thread.
+    pub(crate) fn note_cause(&self) {
+        if let cause @ Cause(Some(_)) = Cause::current() {
+            self.0.lock().cause = cause;
+        }
+    }
+
+    /// Keeps an attempt's result, in place of an earlier error, unless the job has ended without it.
+    pub(crate) fn keep(
+        &self,
+        job: &JobShared,
+        parts: &Parts,
+        result: anyhow::Result<T>,
+    ) -> AttemptResult {
+        let kind = match &result {
+            Ok(_) => AttemptResult::Succeeded,
+            Err(error) if error.is::<Panic>() => AttemptResult::Panicked,
+            Err(_) => AttemptResult::Failed,
+        };
+        if let Err(error) = &result
+            && !job.state().is_final()
+            && parts.life.stage() < Stage::Interrupted
+        {
+            log_warn!("job `{}` failed: {error:#}", job.id);
+        }
+        let mut result = Some(result.map_err(storable));
+        let mut slots = self.0.lock();
+        if !job.state().is_final() && !matches!(slots.result, Some(Ok(_))) {
+            mem::swap(&mut slots.result, &mut result);
+        }
+        drop(slots);
+        job.dispose(result);
+        kind
+    }
+
+    /// The outcome of a job whose state is final.
+    pub(crate) fn take(&self, job: &JobShared) -> Result<T, JobError> {
+        let mut slots = self.0.lock();
+        let (result, was_taken) = (slots.result.take(), mem::replace(&mut slots.is_taken, true));
+        drop(slots);
+        match (job.interruption(), result) {
+            (Some(interruption), result) => {
+                job.dispose(result);
+                Err(interruption)
+            }
+            (None, Some(result)) => result.map_err(JobError::Failed),
+            (None, None) if was_taken => Err(JobError::Taken),
+            (None, None) => Err(JobError::CompletionDropped),
+        }
+    }
+
+    pub(crate) fn set_callback(&self, callback: Callback<T>) {
+        self.0.lock().callback = Some(callback);
+    }
+
+    pub(crate) fn call_back(&self, job: &JobShared, parts: &Parts) {
+        let mut slots = self.0.lock();
+        let (Some(callback), cause) = (slots.callback.take(), slots.cause) else { return };
+        drop(slots);
+        if let Err(error) = cause.during(|| catch(|| callback(self.take(job)))) {
+            parts.identity.fail(error.context(format!("the callback of job `{}`", job.id)));
+        }
+    }
+}

@@ -1,0 +1,233 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_engine::{LifeCycle, Owned, Pool, Settings};
+use creel_service::{Service, ServiceContext};
+
+use crate::group::{GroupChange, GroupLimits};
+use crate::handle::SchedulerHandle;
+use crate::id::JobId;
+use crate::job_table::JobTable;
+use crate::mode::{Grouping, Mode};
+use crate::notification::{Callbacks, JobUpdate};
+
+/// A service that runs jobs in groups, on one pool of workers.
+///
+/// A group appears on first use and has no thread. In it, jobs start in order; between groups,
+/// starts are shared by weight, so none starves. A job's failure is its outcome, and never the
+/// scheduler's. A stop runs all accepted jobs, and gives those in a backoff one last attempt; one
+/// that fails it with retries left is [unfinished](SchedulerBuilder::on_unfinished).
+///
+/// ```
+/// # use creel_scheduler::Scheduler;
+/// # use creel_service::ServiceHandle;
+/// let scheduler = Scheduler::builder("jobs").workers(2).build();
+/// let jobs = scheduler.handle();
+///
+/// let tree = ServiceHandle::new(scheduler);
+/// tree.init()?;
+/// tree.start()?;
+/// let job = jobs.submit("tenant-a", |_cx| Ok(6 * 7))?;
+/// assert_eq!(job.wait()?, 42);
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
+#[doc(alias = "FIFOScheduler", alias = "ParallelScheduler")]
+#[must_use = "an engine that is dropped takes no work; give it to a tree"]
+pub struct Scheduler(Owned<Pool<JobTable>>);
+
+impl Scheduler {
+    /// Begins a scheduler.
+    pub fn builder(name: impl Into<String>) -> SchedulerBuilder {
+        let settings = Settings::new(1 << 20, 1 << 20);
+        SchedulerBuilder {
+            scheduler: Self(Pool::new(&name.into(), JobTable::new())),
+            settings,
+            grouping: Grouping::default(),
+            callbacks: Callbacks::default(),
+            history: 1000,
+            idle_groups: 1024,
+        }
+        .applied()
+    }
+
+    /// A handle to submit jobs with.
+    pub fn handle(&self) -> SchedulerHandle {
+        SchedulerHandle::new(&self.0)
+    }
+}
+
+impl Service for Scheduler {
+    fn name(&self) -> &str {
+        self.0.parts.identity.name()
+    }
+
+    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
+        cx.check_owns(&self.0.parts.identity)
+    }
+
+    fn engine(&self) -> Option<LifeCycle> {
+        Some(LifeCycle::of(&self.0))
+    }
+}
+
+impl fmt::Debug for Scheduler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Scheduler").field(&self.0).finish()
+    }
+}
+
+/// The settings of a [`Scheduler`]. One that makes no sense makes `init` fail.
+#[must_use]
+pub struct SchedulerBuilder {
+    scheduler: Scheduler,
+    settings: Settings,
+    grouping: Grouping,
+    callbacks: Callbacks,
+    history: usize,
+    idle_groups: usize,
+}
+
+impl SchedulerBuilder {
+    /// How many worker threads there are, from 1 to 4,096. The default is 4.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.settings.workers = workers;
+        self.applied()
+    }
+
+    /// One group, or one for each name, which is the default.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.grouping.mode = mode;
+        self.applied()
+    }
+
+    /// Gives each new group its limits. It runs on the submitter's thread, and may be asked more
+    /// than once for a name. Limits that make no sense get the job refused.
+    #[doc(alias = "GroupFactory")]
+    pub fn group_limits(
+        mut self,
+        factory: impl Fn(&str) -> GroupLimits + Send + Sync + 'static,
+    ) -> Self {
+        self.grouping.limits = Some(Arc::new(factory));
+        self.applied()
+    }
+
+    /// Computes the group of a job that names none, from its [labels](crate::Job::label). Without
+    /// it, such jobs are in the group `default`.
+    pub fn group_by(
+        mut self,
+        name: impl Fn(&BTreeMap<String, String>) -> String + Send + Sync + 'static,
+    ) -> Self {
+        self.grouping.group_by = Some(Arc::new(name));
+        self.applied()
+    }
+
+    /// Hears each job's states, progress and log lines: in order, one call at a time, on one of the
+    /// scheduler's threads. A panic in it is logged.
+    #[doc(alias = "JobListener", alias = "ProgressListener", alias = "LogListener")]
+    pub fn on_job(
+        mut self,
+        listener: impl Fn(&JobId, JobUpdate<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_job = Some(Arc::new(listener));
+        self.applied()
+    }
+
+    /// Hears of groups that appear and go, in order with [`on_job`](Self::on_job).
+    #[doc(alias = "ConsumerListener")]
+    pub fn on_group(
+        mut self,
+        listener: impl Fn(&str, GroupChange) + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_group = Some(Arc::new(listener));
+        self.applied()
+    }
+
+    /// Gets the id and the [labels](crate::Job::label) of each accepted job that a stop leaves undone
+    /// or interrupts, before `stop` returns. The job's outcome is
+    /// [`JobError::Stopped`](crate::JobError::Stopped).
+    ///
+    /// `Ok` says that the job is safe. Without a callback, or on its error, the stop fails with
+    /// [`Unfinished`](creel_engine::Unfinished).
+    pub fn on_unfinished(
+        mut self,
+        callback: impl Fn(JobId, BTreeMap<String, String>) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_unfinished = Some(Arc::new(callback));
+        self.applied()
+    }
+
+    /// Makes a stop start no more jobs. Those that are running on a worker end. The rest, detached
+    /// ones too, are [unfinished](Self::on_unfinished).
+    pub fn discard_on_stop(mut self) -> Self {
+        self.settings.discard_on_stop = true;
+        self.applied()
+    }
+
+    /// How long a job or a listener may run before a warning is logged. The default is 5 s.
+    pub fn warn_after(mut self, duration: Duration) -> Self {
+        self.settings.warn_after = duration;
+        self.applied()
+    }
+
+    /// How many jobs may be under way, in all groups, before submitters wait. The default is
+    /// 1,048,576.
+    pub fn capacity(mut self, jobs: usize) -> Self {
+        self.settings.limits.capacity = jobs;
+        self.applied()
+    }
+
+    /// How many jobs above the capacity are taken from those who must not wait, such as jobs. The
+    /// default is 1,048,576.
+    pub fn headroom(mut self, jobs: usize) -> Self {
+        self.settings.limits.headroom = jobs;
+        self.applied()
+    }
+
+    /// How many finished jobs can still be looked up by id, which searches through them. The
+    /// default is 1,000.
+    pub fn history(mut self, jobs: usize) -> Self {
+        self.history = jobs;
+        self.applied()
+    }
+
+    /// How many idle groups are kept with their counters, before the longest idle is forgotten. The
+    /// default is 1,024. A group that is paused, or has had its limits set, is never forgotten.
+    pub fn idle_groups(mut self, groups: usize) -> Self {
+        self.idle_groups = groups;
+        self.applied()
+    }
+
+    /// The scheduler's handle, for its own callbacks to capture.
+    pub fn handle(&self) -> SchedulerHandle {
+        self.scheduler.handle()
+    }
+
+    /// The scheduler.
+    pub fn build(self) -> Scheduler {
+        self.scheduler
+    }
+
+    /// A handle can be in use before `build`, so the engine gets each setting at once.
+    fn applied(self) -> Self {
+        let Self { scheduler: Scheduler(pool), settings, callbacks, .. } = &self;
+        pool.configure(*settings, callbacks.clone(), Ok(()));
+        let _earlier = {
+            let table = &mut pool.lock().plan;
+            (table.free_workers, table.keep_history) = (settings.workers, self.history);
+            table.has_job_listener = callbacks.on_job.is_some();
+            table.groups.keep_idle = self.idle_groups;
+            table.groups.changes = callbacks.on_group.as_ref().map(|_| Vec::new());
+            std::mem::replace(&mut table.grouping, self.grouping.clone())
+        };
+        self
+    }
+}
+
+impl fmt::Debug for SchedulerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SchedulerBuilder").field(&self.scheduler).field(&self.settings).finish()
+    }
+}

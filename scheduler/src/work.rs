@@ -1,0 +1,83 @@
+//! A job's closure, and one attempt of it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use creel_core::sync::Mutex;
+use creel_core::{Panic, catch, messages_of};
+use creel_engine::Pool;
+
+use crate::context::{Completion, JobContext};
+use crate::job_shared::{AttemptResult, ErasedJob, JobShared};
+use crate::job_table::JobTable;
+use crate::outcome::Outcome;
+
+type Once<T> = dyn FnOnce(&JobContext) -> anyhow::Result<T> + Send;
+type Many<T> = dyn FnMut(&JobContext) -> anyhow::Result<T> + Send;
+type Detached<T> = dyn FnOnce(Completion<T>) -> anyhow::Result<()> + Send;
+
+pub(crate) enum Work<T> {
+    Once(Box<Once<T>>),
+    Many(Box<Many<T>>),
+    Detached(Box<Detached<T>>),
+}
+
+pub(crate) struct TypedJob<T> {
+    pool: Arc<Pool<JobTable>>,
+    /// Taken out for each attempt.
+    work: Mutex<Option<Work<T>>>,
+    outcome: Outcome<T>,
+}
+
+impl<T: 'static> TypedJob<T> {
+    pub(crate) fn new(pool: Arc<Pool<JobTable>>, work: Work<T>) -> Self {
+        Self { pool, work: Mutex::new(Some(work)), outcome: Outcome::new() }
+    }
+
+    /// A hand-off's error may hold the completion, as that of a failed send does. The job that
+    /// keeps the error would then never end.
+    #[cold]
+    fn without_completion(&self, job: &JobShared, error: anyhow::Error) -> anyhow::Error {
+        let is_alive = self.pool.lock().plan.jobs[job.id.number].has_completion;
+        if is_alive && !error.is::<Panic>() { messages_of(error) } else { error }
+    }
+}
+
+impl<T: Send + 'static> ErasedJob for TypedJob<T> {
+    fn pool(&self) -> &dyn Any {
+        &self.pool
+    }
+
+    fn outcome(&self) -> &dyn Any {
+        &self.outcome
+    }
+
+    fn attempt(&self, job: &Arc<JobShared>) -> AttemptResult {
+        self.outcome.note_cause();
+        let (cx, work) = (JobContext(job.clone()), self.work.lock().take());
+        let result = match work {
+            // The job was cancelled as it began.
+            None => return AttemptResult::None,
+            Some(Work::Once(work)) => catch(|| work(&cx)),
+            Some(Work::Many(mut work)) => {
+                let result = catch(|| work(&cx));
+                *self.work.lock() = Some(Work::Many(work));
+                result
+            }
+            Some(Work::Detached(hand_off)) => match catch(|| hand_off(Completion::new(cx))) {
+                Ok(()) => return AttemptResult::None,
+                Err(error) => Err(self.without_completion(job, error)),
+            },
+        };
+        self.outcome.keep(job, &self.pool.parts, result)
+    }
+
+    fn drop_work(&self, job: &JobShared) {
+        let work = self.work.lock().take();
+        job.dispose(work);
+    }
+
+    fn call_back(&self, job: &JobShared) {
+        self.outcome.call_back(job, &self.pool.parts);
+    }
+}

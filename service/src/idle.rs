@@ -1,0 +1,142 @@
+//! The wait for engines to finish their accepted work, within the stop's budget.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::{Runtime, Time, log_warn};
+use creel_engine::LifeCycle;
+
+use crate::budget::Budget;
+use crate::node::Node;
+use crate::{Overrun, Phase};
+
+/// How long the calls of an engine that overran have to return, before they are left behind.
+const GRACE: Duration = Duration::from_millis(100);
+/// The wait looks at its engines at least this many times, since one may have become busy unseen.
+const LOOKS: u32 = 64;
+
+pub(crate) struct IdleWait {
+    /// The one engine is closed as soon as it is idle.
+    closes: bool,
+    engines: Vec<Awaited>,
+    overran: Vec<Awaited>,
+    last_look: Option<Time>,
+}
+
+struct Awaited {
+    node: Arc<Node>,
+    engine: LifeCycle,
+    budget: Arc<Budget>,
+    was_busy: bool,
+}
+
+impl IdleWait {
+    /// Waits until the engines of `nodes` are idle at once.
+    pub(crate) fn for_all(nodes: &[Arc<Node>]) -> Box<Self> {
+        let awaited = |node: &Arc<Node>| {
+            let (engine, budget) = (node.engine()?, node.budget()?);
+            Some(Awaited { node: node.clone(), engine, budget, was_busy: false })
+        };
+        let engines = nodes.iter().filter(|node| !node.life.lock().overran).filter_map(awaited);
+        let engines = engines.collect();
+        Box::new(Self { closes: false, engines, overran: Vec::new(), last_look: None })
+    }
+
+    /// Waits until the engine of `node` is idle, and closes it.
+    pub(crate) fn to_close(node: &Arc<Node>) -> Box<Self> {
+        Box::new(Self { closes: true, ..*Self::for_all(std::slice::from_ref(node)) })
+    }
+
+    /// Looks once. Returns how long until the next look, or `None` if the wait is over.
+    pub(crate) fn look(&mut self, now: Time) -> Option<Duration> {
+        let last_look = self.last_look.replace(now);
+        for Awaited { budget, was_busy, .. } in &self.engines {
+            match last_look {
+                None => budget.begin_wait(),
+                Some(last_look) if *was_busy => budget.charge(last_look, now),
+                Some(_) => {}
+            }
+        }
+        self.find_busy();
+        let overran = self.engines.extract_if(.., |awaited| awaited.overruns());
+        let earlier = self.overran.len();
+        self.overran.extend(overran);
+        let next_look = self.engines.iter().filter_map(Awaited::pace).min();
+        self.engines.iter().for_each(Awaited::note_lack_of_time);
+        // An engine that overran may have passed work on since the others were looked at.
+        let next_look = (self.overran.len() > earlier).then_some(Duration::ZERO).or(next_look);
+        if next_look.is_none() {
+            self.overran.iter().for_each(Awaited::give_grace);
+        }
+        next_look
+    }
+
+    /// Work could slip from an engine that is not yet looked at to one that was seen idle. Two scans
+    /// that agree show that all were idle at once, between the scans.
+    fn find_busy(&mut self) {
+        let first: Vec<_> = self.engines.iter().map(|awaited| awaited.engine.idle()).collect();
+        for (Awaited { engine, was_busy, .. }, first) in self.engines.iter_mut().zip(first) {
+            *was_busy = match self.closes {
+                true => !engine.try_close(),
+                false => first.is_none() || engine.idle() != first,
+            };
+        }
+    }
+}
+
+impl Awaited {
+    /// If the engine is busy at the end of its share, fails it and interrupts its work.
+    fn overruns(&self) -> bool {
+        let (left, share) = self.budget.wait_left();
+        if !self.was_busy || !left.is_zero() {
+            return false;
+        }
+        let overrun = Overrun { deadline: share, blockers: self.engine.holdups() };
+        self.engine.finish_within(Duration::ZERO);
+        if self.engine.idle().is_some() {
+            self.note(overrun);
+            return false;
+        }
+        self.engine.interrupt();
+        {
+            let mut life = self.node.life.lock();
+            (life.overran, life.extras().lack_of_time) = (true, None);
+        }
+        self.node.tree.fail(&self.node, Phase::Idle, overrun.into());
+        true
+    }
+
+    /// Tells the engine how much time it has. If it is busy, returns when to look at it again.
+    fn pace(&self) -> Option<Duration> {
+        if !self.was_busy {
+            self.engine.finish_within(Duration::MAX);
+            return None;
+        }
+        let (left, share) = self.budget.wait_left();
+        let halts_in = self.engine.finish_within(left.saturating_sub(share / LOOKS * 2));
+        Some(halts_in.unwrap_or(left).min((share / LOOKS).max(Duration::from_nanos(1))))
+    }
+
+    fn note_lack_of_time(&self) {
+        let is_noted = || self.node.life.lock().extras().lack_of_time.is_some();
+        if self.engine.parts().life.ran_out_of_time() && !is_noted() {
+            let blockers = self.engine.holdups();
+            self.note(Overrun { deadline: self.budget.wait_left().1, blockers });
+        }
+    }
+
+    /// An engine that has halted for lack of time fails only if its unfinished work is not saved.
+    fn note(&self, overrun: Overrun) {
+        if self.node.life.lock().extras().lack_of_time.replace(overrun).is_none() {
+            log_warn!("`{}` starts no more work: its stop is out of time", self.node.path());
+        }
+    }
+
+    fn give_grace(&self) {
+        let (runtime, parts) = (&self.node.tree.runtime, self.engine.parts());
+        let (grace, began) = (GRACE.min(self.budget.next_share() / 4), runtime.deadline_now());
+        let has_returned = || (!parts.meter.is_busy()).then_some(());
+        let _ = Runtime::wait(Some(runtime), &parts.life.changed, grace, has_returned);
+        self.budget.charge(began, runtime.deadline_now());
+    }
+}

@@ -1,0 +1,212 @@
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, mem};
+
+use creel_core::{InvalidSetting, RetryPolicy};
+use creel_engine::{LifeCycle, Owned, Pool, Settings};
+use creel_service::{Service, ServiceContext};
+
+use super::handle::DelayHandle;
+use super::plan::Callbacks;
+use super::schedule::{Rules, Schedule};
+use crate::key::Key;
+
+/// A service that keeps one delayed task for each key, merges later ones into it, and retries it.
+///
+/// A key has one run at a time, and tasks that arrive meanwhile keep merging. A task never runs
+/// early, unless it is flushed or would fall due within the budget of a stop. A stop also gives each
+/// task in a backoff a last attempt. The other tasks are [unfinished](DelayBuilder::on_unfinished).
+///
+/// ```
+/// # use std::time::Duration;
+/// # use creel_service::ServiceHandle;
+/// # use creel_tasks::DelayEngine;
+/// let engine = DelayEngine::builder("saves")
+///     .merge(|older: &mut u32, newer| *older += newer)
+///     .processor(|page: &String, edits| Ok(println!("saving {edits} edits of {page}")))
+///     .build();
+/// let saves = engine.handle();
+///
+/// let tree = ServiceHandle::new(engine);
+/// tree.init()?;
+/// tree.start()?;
+/// saves.add("home", 1, Duration::from_secs(10))?;
+/// saves.add("home", 2, Duration::from_secs(10))?;
+/// tree.stop()?; // Prints "saving 3 edits of home".
+/// # anyhow::Ok(())
+/// ```
+#[doc(alias = "NacosDelayTaskExecuteEngine")]
+#[must_use = "an engine that is dropped takes no work; give it to a tree"]
+pub struct DelayEngine<K: Key, T: Send + 'static>(Owned<Pool<Schedule<K, T>>>);
+
+impl<K: Key, T: Send + 'static> DelayEngine<K, T> {
+    /// Begins an engine.
+    pub fn builder(name: impl Into<String>) -> DelayBuilder<K, T> {
+        let settings = Settings::new(1 << 20, 1 << 20);
+        let engine = Self(Pool::new(&name.into(), Schedule::new()));
+        let callbacks = Callbacks { on_give_up: None, on_unfinished: None, key_name: None };
+        DelayBuilder { engine, settings, rules: Rules::default(), callbacks }.applied()
+    }
+
+    /// A handle to add tasks with.
+    pub fn handle(&self) -> DelayHandle<K, T> {
+        DelayHandle(self.0.clone())
+    }
+}
+
+impl<K: Key, T: Send + 'static> Service for DelayEngine<K, T> {
+    fn name(&self) -> &str {
+        self.0.parts.identity.name()
+    }
+
+    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
+        cx.check_owns(&self.0.parts.identity)
+    }
+
+    fn engine(&self) -> Option<LifeCycle> {
+        Some(LifeCycle::of(&self.0))
+    }
+}
+
+impl<K: Key, T: Send + 'static> fmt::Debug for DelayEngine<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DelayEngine").field(&self.0).finish()
+    }
+}
+
+/// The settings of a [`DelayEngine`]. One that makes no sense makes `init` fail.
+#[must_use]
+pub struct DelayBuilder<K: Key, T: Send + 'static> {
+    engine: DelayEngine<K, T>,
+    settings: Settings,
+    rules: Rules<K, T>,
+    callbacks: Callbacks<K, T>,
+}
+
+impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
+    /// Runs the tasks of keys that have no processor of their own.
+    ///
+    /// After an error the task is retried as the processor left it, so it can strike off the part
+    /// that succeeded, and it merges as the older side. A panic fails the service.
+    #[doc(alias = "setDefaultTaskProcessor")]
+    pub fn processor(
+        mut self,
+        processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.rules.processor = Some(Arc::new(processor));
+        self.applied()
+    }
+
+    /// Merges a newer task into the key's older one. Without it, the newer replaces the older.
+    ///
+    /// It runs under the engine's lock, so it must be quick and must not call the engine. Its panic
+    /// goes to whoever added the task, and leaves the engine usable.
+    pub fn merge(self, merge: impl FnMut(&mut T, T) + Send + 'static) -> Self {
+        let _earlier = self.engine.0.lock().plan.merge.replace(Box::new(merge));
+        self
+    }
+
+    /// Makes each add restart the key's delay, until `max_wait` after the first. By default the
+    /// earliest deadline wins, so a stream of changes cannot put a task off.
+    pub fn debounce(mut self, max_wait: Duration) -> Self {
+        self.rules.debounce = Some(max_wait);
+        self.applied()
+    }
+
+    /// How failed tasks are retried: by default for ever, with a backoff from 100 ms to 30 s.
+    /// Merging never shortens a backoff. A limit needs [`on_give_up`](Self::on_give_up).
+    pub fn retry(mut self, policy: RetryPolicy) -> Self {
+        self.rules.retry = policy;
+        self.applied()
+    }
+
+    /// Gets a task that has used up its retries, with its last error. An error or a panic in it
+    /// fails the service.
+    pub fn on_give_up(
+        mut self,
+        callback: impl Fn(K, T, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_give_up = Some(Arc::new(callback));
+        self.applied()
+    }
+
+    /// Gets each accepted task that is not run, with what is left of its delay or its backoff, before
+    /// `stop` returns: one that is not due within the stop's budget, that the stop discards or has
+    /// no time for, that fails its last attempt with retries left, or that its own last run adds again.
+    ///
+    /// `Ok` says that the task is safe. Without a callback, or on its error, the stop fails with
+    /// [`Unfinished`](creel_engine::Unfinished).
+    pub fn on_unfinished(
+        mut self,
+        callback: impl Fn(K, T, Duration) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_unfinished = Some(Arc::new(callback));
+        self.applied()
+    }
+
+    /// Makes a stop start no more tasks. Those that are running end, and the rest are
+    /// [unfinished](Self::on_unfinished).
+    pub fn discard_on_stop(mut self) -> Self {
+        self.settings.discard_on_stop = true;
+        self.applied()
+    }
+
+    /// How many worker threads there are, from 1 to 4,096. The default is 4.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.settings.workers = workers;
+        self.applied()
+    }
+
+    /// How long a task may run before a warning is logged. The default is 5 s.
+    pub fn warn_after(mut self, duration: Duration) -> Self {
+        self.settings.warn_after = duration;
+        self.applied()
+    }
+
+    /// Says how to print a key, so that the status, a warning and an overrun name the key of a call.
+    pub fn key_name(mut self, name: impl Fn(&K) -> String + Send + Sync + 'static) -> Self {
+        self.callbacks.key_name = Some(Arc::new(name));
+        self.applied()
+    }
+
+    /// How many keys may have a task before a new key waits. The default is 1,048,576.
+    pub fn capacity(mut self, keys: usize) -> Self {
+        self.settings.limits.capacity = keys;
+        self.applied()
+    }
+
+    /// How many keys above the capacity are taken from those who must not wait, such as
+    /// processors. The default is 1,048,576.
+    pub fn headroom(mut self, keys: usize) -> Self {
+        self.settings.limits.headroom = keys;
+        self.applied()
+    }
+
+    /// The engine's handle, for its own callbacks to capture.
+    pub fn handle(&self) -> DelayHandle<K, T> {
+        self.engine.handle()
+    }
+
+    /// The engine.
+    pub fn build(self) -> DelayEngine<K, T> {
+        self.engine
+    }
+
+    /// A handle can be in use before `build`, so the engine gets each setting at once.
+    fn applied(self) -> Self {
+        let Self { engine, settings, rules, callbacks } = &self;
+        let can_end = rules.retry.delay(u32::MAX).is_some() || callbacks.on_give_up.is_some();
+        let checked =
+            InvalidSetting::unless(can_end, "on_give_up", "given when retries have a limit");
+        engine.0.configure(*settings, callbacks.clone(), checked);
+        let rules = Rules { processor: rules.processor.clone(), ..*rules };
+        let _earlier = mem::replace(&mut engine.0.lock().plan.rules, rules);
+        self
+    }
+}
+
+impl<K: Key, T: Send + 'static> fmt::Debug for DelayBuilder<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DelayBuilder").field(&self.engine).field(&self.settings).finish()
+    }
+}

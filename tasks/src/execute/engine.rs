@@ -1,0 +1,177 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use creel_core::InvalidSetting;
+use creel_engine::{LifeCycle, Owned, Pool, Settings};
+use creel_service::{Service, ServiceContext};
+
+use super::handle::ExecuteHandle;
+use super::plan::{Callbacks, ExecutePlan};
+use crate::key::Key;
+
+/// A service that runs each key's tasks in order and never two at once, on a pool of workers.
+///
+/// All keys share one line, so a slow key delays no other while a worker is free. A key's turn is at
+/// most 64 tasks, and if they are slow, a worker gives way to the line about every 25 ms, once its
+/// task has ended. An idle key costs nothing.
+///
+/// ```
+/// # use creel_service::ServiceHandle;
+/// # use creel_tasks::ExecuteEngine;
+/// let engine = ExecuteEngine::builder("writes")
+///     .processor(|file: &u32, line: String| Ok(println!("file {file}: {line}")))
+///     .build();
+/// let writes = engine.handle();
+///
+/// let tree = ServiceHandle::new(engine);
+/// tree.init()?;
+/// tree.start()?;
+/// writes.submit(1, "first".into())?;
+/// writes.submit(1, "second".into())?;
+/// tree.stop()?;
+/// # anyhow::Ok(())
+/// ```
+#[doc(alias = "NacosExecuteTaskExecuteEngine")]
+#[must_use = "an engine that is dropped takes no work; give it to a tree"]
+pub struct ExecuteEngine<K: Key, T: Send + 'static>(Owned<Pool<ExecutePlan<K, T>>>);
+
+impl<K: Key, T: Send + 'static> ExecuteEngine<K, T> {
+    /// Begins an engine. It needs a [`processor`](ExecuteBuilder::processor).
+    pub fn builder(name: impl Into<String>) -> ExecuteBuilder<K, T> {
+        let settings = Settings::new(1 << 16, 1 << 22);
+        let engine = Self(Pool::new(&name.into(), ExecutePlan::new()));
+        let (processor, on_error, on_unfinished, key_name) = Default::default();
+        let callbacks = Callbacks { processor, on_error, on_unfinished, key_name };
+        ExecuteBuilder { engine, settings, callbacks }.applied()
+    }
+
+    /// A handle to submit tasks with.
+    pub fn handle(&self) -> ExecuteHandle<K, T> {
+        ExecuteHandle::new(&self.0)
+    }
+}
+
+impl<K: Key, T: Send + 'static> Service for ExecuteEngine<K, T> {
+    fn name(&self) -> &str {
+        self.0.parts.identity.name()
+    }
+
+    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
+        cx.check_owns(&self.0.parts.identity)
+    }
+
+    fn engine(&self) -> Option<LifeCycle> {
+        Some(LifeCycle::of(&self.0))
+    }
+}
+
+impl<K: Key, T: Send + 'static> fmt::Debug for ExecuteEngine<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ExecuteEngine").field(&self.0).finish()
+    }
+}
+
+/// The settings of an [`ExecuteEngine`]. One that makes no sense makes `init` fail.
+#[must_use]
+pub struct ExecuteBuilder<K: Key, T: Send + 'static> {
+    engine: ExecuteEngine<K, T>,
+    settings: Settings,
+    callbacks: Callbacks<K, T>,
+}
+
+impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
+    /// Runs one task. For tasks that are closures, this is `|_, task| task()`.
+    pub fn processor(
+        mut self,
+        processor: impl Fn(&K, T) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.processor = Some(Arc::new(processor));
+        self.applied()
+    }
+
+    /// Gets each task's error or panic. Without `on_error`, a task's error fails the service. So does
+    /// an error from `on_error` itself.
+    pub fn on_error(
+        mut self,
+        callback: impl Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_error = Some(Arc::new(callback));
+        self.applied()
+    }
+
+    /// Gets each accepted task that is not run, in its key's order, before `stop` returns.
+    ///
+    /// `Ok` says that the task is safe. Without a callback, or on its error, the stop fails with
+    /// [`Unfinished`](creel_engine::Unfinished). A worker that is stuck holds up to 64 tasks, which
+    /// are counted there too, and come if that worker ever returns.
+    pub fn on_unfinished(
+        mut self,
+        callback: impl Fn(K, T) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks.on_unfinished = Some(Arc::new(callback));
+        self.applied()
+    }
+
+    /// Makes a stop start no more tasks. Those that are running end, and the rest are
+    /// [unfinished](Self::on_unfinished).
+    pub fn discard_on_stop(mut self) -> Self {
+        self.settings.discard_on_stop = true;
+        self.applied()
+    }
+
+    /// How many worker threads there are, from 1 to 4,096. The default is 4.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.settings.workers = workers;
+        self.applied()
+    }
+
+    /// How long a task may run before a warning is logged. The default is 5 s.
+    pub fn warn_after(mut self, duration: Duration) -> Self {
+        self.settings.warn_after = duration;
+        self.applied()
+    }
+
+    /// Says how to print a key, so that the status, a warning and an overrun name the key of a call.
+    pub fn key_name(mut self, name: impl Fn(&K) -> String + Send + Sync + 'static) -> Self {
+        self.callbacks.key_name = Some(Arc::new(name));
+        self.applied()
+    }
+
+    /// How many tasks may be unfinished before submitters wait. The default is 65,536.
+    pub fn capacity(mut self, tasks: usize) -> Self {
+        self.settings.limits.capacity = tasks;
+        self.applied()
+    }
+
+    /// How many tasks above the capacity are taken from those who must not wait, such as the
+    /// processor. The default is 4,194,304.
+    pub fn headroom(mut self, tasks: usize) -> Self {
+        self.settings.limits.headroom = tasks;
+        self.applied()
+    }
+
+    /// The engine's handle, for its own callbacks to capture.
+    pub fn handle(&self) -> ExecuteHandle<K, T> {
+        self.engine.handle()
+    }
+
+    /// The engine.
+    pub fn build(self) -> ExecuteEngine<K, T> {
+        self.engine
+    }
+
+    /// A handle can be in use before `build`, so the engine gets each setting at once.
+    fn applied(self) -> Self {
+        let checked =
+            InvalidSetting::unless(self.callbacks.processor.is_some(), "processor", "given");
+        self.engine.0.configure(self.settings, self.callbacks.clone(), checked);
+        self
+    }
+}
+
+impl<K: Key, T: Send + 'static> fmt::Debug for ExecuteBuilder<K, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ExecuteBuilder").field(&self.engine).field(&self.settings).finish()
+    }
+}

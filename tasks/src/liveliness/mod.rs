@@ -1,0 +1,8 @@
+//! Keys that expire when they fall silent.
+
+mod handle;
+mod monitor;
+mod plan;
+
+pub use handle::LivelinessHandle;
+pub use monitor::{LivelinessBuilder, LivelinessMonitor};
