@@ -123,9 +123,21 @@
 //! | [`LivelinessMonitor`] | keys that expire when they fall silent |
 //! | [`Scheduler`] | jobs with ids, states and results, in groups with limits |
 //!
-//! All engines behave alike. Each is bounded, and each way in has a form that waits, a `try_` form
-//! and a `_timeout` form. A refusal is a [`Refused`], which hands the value back. A failure that no
-//! callback takes stops the tree, and comes out of [`ServiceHandle::stop`] as a [`Failure`].
+//! All engines, and [your own](engine), take work in and stop alike. Each is bounded, and each way
+//! in has a form that waits, a `try_` form and a `_timeout` form. A refusal is a [`Refused`], which
+//! hands the value back. Accepted work that is not run goes to `on_unfinished`. They differ in what an
+//! error from your code does:
+//!
+//! | An error from | By default | Otherwise |
+//! |---|---|---|
+//! | a handler | fails the service | [`logging_failures`](DispatcherHandle::logging_failures) |
+//! | an `ExecuteEngine`'s task | fails the service | [`on_error`](ExecuteBuilder::on_error) |
+//! | a `DelayEngine`'s task | is retried for ever | [`retry`](DelayBuilder::retry) with a limit |
+//! | an expiry | fails the service | |
+//! | a job | is the job's outcome, and is logged | [`Job::retrying`] |
+//!
+//! A service that fails stops the tree, unless a [`Supervisor`] rebuilds it. The error comes out of
+//! [`ServiceHandle::stop`] as a [`Failure`].
 //!
 //! # Errors and logs
 //!
@@ -136,11 +148,12 @@
 //!
 //! | Feature | Gives |
 //! |---|---|
-//! | `signals` (default) | [`launch`] and [`ServiceHandle::run`] stop on SIGINT and SIGTERM, on Unix |
+//! | `signals` (default) | [`launch`] and [`ServiceHandle::run`] stop on SIGTERM, SIGINT and SIGHUP, on Unix |
 //! | `serde` | `Serialize` for [`Status`] |
 //! | `metrics` | `creel::metrics`, which publishes a status through the `metrics` crate |
 //! | `testkit` | `creel::testkit`: a tree on one thread and a manual clock, and a recorder |
 
+pub mod engine;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 
@@ -180,6 +193,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/dispatcher.md")]
     mod dispatcher {}
+    #[doc = include_str!("../docs/engines.md")]
+    mod engines {}
     #[doc = include_str!("../docs/machines.md")]
     mod machines {}
     #[doc = include_str!("../docs/observing.md")]

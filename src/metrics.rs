@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use metrics::{Label, Unit, counter, describe_counter, describe_gauge, gauge};
 
 use crate::{EngineStatus, Stats, Status};
 
@@ -23,7 +23,7 @@ const COUNTS: [Metric<Stats, u64>; 9] = [
     ("finished_total", "Items that have run, well or not.", |s| s.finished),
     ("merged_total", "Items that became part of another.", |s| s.merged),
     ("cancelled_total", "Items that were cancelled.", |s| s.cancelled),
-    ("reported_total", "Items that a stop left undone.", |s| s.reported),
+    ("reported_total", "Items that were accepted and not run.", |s| s.reported),
     ("failed_total", "Calls that returned an error or panicked.", |s| s.failed),
     ("refused_total", "Submissions that were refused.", |s| s.refused),
     ("waiting_samples_total", "Waits that were timed.", |s| s.waiting.samples),
@@ -67,6 +67,7 @@ pub struct Publisher {
     max_groups: usize,
     wants_group: Box<dyn Fn(&str) -> bool + Send>,
     engines: BTreeMap<String, Engine>,
+    doubles_backslashes: bool,
     warned: bool,
 }
 
@@ -81,8 +82,8 @@ struct Engine {
 
 #[derive(Default)]
 struct Series {
-    /// `accepted` at the last scrape.
-    accepted: u64,
+    /// The generations of the engine and of the source itself, at the last scrape.
+    generations: (u64, u64),
     counts: [Total; COUNTS.len()],
     nanos: [Total; SUMS.len()],
 }
@@ -106,7 +107,13 @@ impl Publisher {
     /// A publisher that has seen nothing.
     pub fn new() -> Self {
         let wants_group = Box::new(|_: &str| true);
-        Self { max_groups: 100, wants_group, engines: BTreeMap::new(), warned: false }
+        Self {
+            max_groups: 100,
+            wants_group,
+            engines: BTreeMap::new(),
+            doubles_backslashes: false,
+            warned: false,
+        }
     }
 
     /// How many groups of each scheduler ever get a label. The default is 100.
@@ -124,30 +131,55 @@ impl Publisher {
         self
     }
 
+    /// Doubles each backslash in a label, for `metrics-exporter-prometheus`. That exporter takes `\\`
+    /// and `\"` for escapes that are already there, and would give two such names one label.
+    #[must_use]
+    pub fn double_backslashes(mut self) -> Self {
+        self.doubles_backslashes = true;
+        self
+    }
+
     /// Sets the metrics of all engines in `status`.
     pub fn publish(&mut self, status: &Status) {
         let mut live = BTreeMap::new();
         collect(status, &mut live);
-        if !admit(&mut self.engines, live.keys().copied(), MAX_ENGINES) && !self.warned {
+        if !admit(&mut self.engines, live.keys().map(|path| &**path), MAX_ENGINES) && !self.warned {
             log::warn!("only the first {MAX_ENGINES} engines of `{}` have metrics", status.path);
             self.warned = true;
         }
         let gone = EngineStatus::default();
         for (path, engine) in &mut self.engines {
-            let status = live.get(path.as_str()).copied().unwrap_or(&gone);
+            let (status, generation) = live.get(path).map_or((&gone, 0), |(sum, own)| (sum, *own));
+            if status.lacks_counters {
+                continue;
+            }
             admit(&mut engine.event_types, status.event_types.keys().map(|n| &**n), usize::MAX);
             let groups = status.groups.keys().map(|n| &**n).filter(|name| (self.wants_group)(name));
             if !admit(&mut engine.groups, groups, self.max_groups) && !engine.warned {
                 log::warn!("only the first {} groups of `{path}` have metrics", self.max_groups);
                 engine.warned = true;
             }
-            engine.publish(path, status);
+            let label = |key, value: &str| match self.doubles_backslashes {
+                true => Label::new(key, value.replace('\\', "\\\\")),
+                false => Label::new(key, value.to_owned()),
+            };
+            engine.publish(path, status, generation, label);
         }
     }
 }
 
-fn collect<'a>(status: &'a Status, engines: &mut BTreeMap<&'a str, &'a EngineStatus>) {
-    engines.extend(status.engine.iter().map(|engine| (&*status.path, engine)));
+/// Each path's engine, with the counters of those that it has replaced, and with its own generation.
+fn collect(status: &Status, engines: &mut BTreeMap<String, (EngineStatus, u64)>) {
+    for (path, replaced) in &status.replaced_engines {
+        engines.entry(path.clone()).or_default().0.absorb(replaced);
+    }
+    if let Some(engine) = &status.engine {
+        let (sum, generation) = engines.entry(status.path.clone()).or_default();
+        sum.absorb(engine);
+        (sum.groups, sum.timers, sum.lacks_counters) =
+            (engine.groups.clone(), engine.timers, engine.lacks_counters);
+        *generation = engine.totals.generation;
+    }
     status.children.iter().for_each(|child| collect(child, engines));
 }
 
@@ -169,10 +201,18 @@ fn admit<'a, T: Default>(
 }
 
 impl Engine {
-    fn publish(&mut self, path: &str, status: &EngineStatus) {
+    /// Groups belong to the engine of this `generation`. The other counters are sums over all that a
+    /// supervisor has replaced.
+    fn publish(
+        &mut self,
+        path: &str,
+        status: &EngineStatus,
+        generation: u64,
+        label: impl Fn(&'static str, &str) -> Label,
+    ) {
         let engine = label("engine", path);
         let scope = Scope { name: "engine", labels: vec![engine.clone()] };
-        let restarted = self.totals.publish(&scope, &status.totals, false);
+        let restarted = self.totals.publish(&scope, &status.totals, 0);
         for (&(name, help, count), total) in ENGINE_COUNTS.iter().zip(&mut self.counts) {
             scope.counter(name, help, total.update(count(status), restarted));
         }
@@ -180,23 +220,23 @@ impl Engine {
             .iter()
             .for_each(|&(name, help, level)| scope.gauge(name, help, level(status)));
         let parts = [
-            ("event", &mut self.event_types, &status.event_types),
-            ("group", &mut self.groups, &status.groups),
+            ("event", &mut self.event_types, &status.event_types, status.totals.generation),
+            ("group", &mut self.groups, &status.groups, generation),
         ];
-        for (kind, known, live) in parts {
+        for (kind, known, live, generation) in parts {
             for (name, series) in known {
                 let scope = Scope { name: kind, labels: vec![engine.clone(), label(kind, name)] };
-                series.publish(&scope, live.get(name).unwrap_or(&Stats::default()), restarted);
+                series.publish(&scope, live.get(name).unwrap_or(&Stats::default()), generation);
             }
         }
     }
 }
 
 impl Series {
-    /// True if the source has started again from zero, as it has if its engine has.
-    fn publish(&mut self, scope: &Scope, stats: &Stats, engine_restarted: bool) -> bool {
-        let restarted = engine_restarted || stats.accepted < self.accepted;
-        self.accepted = stats.accepted;
+    /// True if the source is another than at the last scrape, and so counts from zero.
+    fn publish(&mut self, scope: &Scope, stats: &Stats, engine_generation: u64) -> bool {
+        let generations = (engine_generation, stats.generation);
+        let restarted = std::mem::replace(&mut self.generations, generations) != generations;
         for (&(name, help, count), total) in COUNTS.iter().zip(&mut self.counts) {
             scope.counter(name, help, total.update(count(stats), restarted));
         }
@@ -210,12 +250,6 @@ impl Series {
     }
 }
 
-/// The Prometheus exporter takes a backslash for an escape that is already there, and would merge
-/// `a\` with `a\\`. Doubled, each arrives as itself.
-fn label(key: &'static str, value: &str) -> Label {
-    Label::new(key, value.replace('\\', "\\\\"))
-}
-
 /// What some metrics are about: the middle of their names, and their labels.
 struct Scope {
     name: &'static str,
@@ -225,13 +259,14 @@ struct Scope {
 impl Scope {
     fn counter(&self, name: &str, help: &'static str, value: u64) {
         let name = format!("creel_{}_{name}", self.name);
-        describe_counter!(name.clone(), help);
+        describe_counter!(name.clone(), Unit::Count, help);
         counter!(name, self.labels.clone()).absolute(value);
     }
 
     fn gauge(&self, name: &str, help: &'static str, value: f64) {
         let name = format!("creel_{}_{name}", self.name);
-        describe_gauge!(name.clone(), help);
+        let unit = if name.ends_with("_seconds") { Unit::Seconds } else { Unit::Count };
+        describe_gauge!(name.clone(), unit, help);
         gauge!(name, self.labels.clone()).set(value);
     }
 }

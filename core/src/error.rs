@@ -1,9 +1,20 @@
+use std::cell::Cell;
 use std::sync::Arc;
 use std::{error, fmt, mem};
 
 use parking_lot::Mutex;
 
-use crate::stored::note_held_value;
+use crate::sync::thread_local;
+
+thread_local! {
+    pub(crate) static HOLDS_VALUE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For the `Debug` of a value that somebody waits on, or of an error that may hold one. That is how
+/// [`storable`](crate::storable) finds such a value in an error of any type.
+pub fn note_held_value() {
+    HOLDS_VALUE.with(|holds| holds.set(true));
+}
 
 /// An engine did not accept a value. The error says why, and hands the value back.
 ///
@@ -14,16 +25,17 @@ struct Refusal<T> {
     engine: Arc<str>,
     what: &'static str,
     reason: Reason,
+    detail: Option<String>,
     /// Never locked: it makes the error `Sync` when the value is only `Send`.
     value: Mutex<T>,
 }
 
-impl<T> Refused<T> {
-    #[doc(hidden)]
-    pub fn new(engine: Arc<str>, what: &'static str, reason: Reason, value: T) -> Self {
-        Self(Box::new(Refusal { engine, what, reason, value: Mutex::new(value) }))
-    }
+/// The error with which `engine` hands back a value that it calls `what`.
+pub fn refusal<T>(engine: Arc<str>, what: &'static str, reason: Reason, value: T) -> Refused<T> {
+    Refused(Box::new(Refusal { engine, what, reason, detail: None, value: Mutex::new(value) }))
+}
 
+impl<T> Refused<T> {
     /// Why the value was refused.
     pub fn reason(&self) -> Reason {
         self.0.reason
@@ -36,29 +48,33 @@ impl<T> Refused<T> {
 
     /// Changes the value, and keeps the reason and the message.
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Refused<U> {
-        let Refusal { engine, what, reason, value } = *self.0;
-        Refused::new(engine, what, reason, change(value.into_inner()))
+        let Refusal { engine, what, reason, detail, value } = *self.0;
+        let value = Mutex::new(change(value.into_inner()));
+        Refused(Box::new(Refusal { engine, what, reason, detail, value }))
+    }
+
+    /// Adds to the message what an engine knows beyond the reason.
+    #[must_use]
+    pub fn with_detail(mut self, detail: impl fmt::Display) -> Self {
+        self.0.detail = Some(detail.to_string());
+        self
     }
 }
 
 impl<T> fmt::Display for Refused<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Refusal { engine, what, reason, .. } = &*self.0;
-        write!(f, "`{engine}` refused `{what}`: ")?;
-        match reason {
-            Reason::Full => write!(f, "it has no room"),
-            Reason::NotStarted => write!(f, "it is full, and cannot make room before it starts"),
-            Reason::Stopped => write!(f, "it takes no more work"),
-            Reason::NoHandler => write!(f, "nothing is registered to handle it"),
-            Reason::Ceiling => write!(f, "it holds all that it may; is this an endless cascade?"),
-            Reason::WouldBlock => write!(f, "it is full, and a simulated callback cannot wait"),
-            Reason::InvalidLimits => write!(
-                f,
-                "its group needs `max_running` and `max_queued` of at least 1, \
-                 and a `weight` from 1 to 10,000"
-            ),
-            Reason::ZeroPeriod => write!(f, "a period must be longer than zero"),
-        }
+        let Refusal { engine, what, reason, detail, .. } = &*self.0;
+        let why = match reason {
+            Reason::Full => "it has no room",
+            Reason::NotStarted => "it is full, and cannot make room before it starts",
+            Reason::Stopped => "it takes no more work",
+            Reason::NoHandler => "nothing is registered to handle it",
+            Reason::Ceiling => "it holds all that it may; is this an endless cascade?",
+            Reason::WouldBlock => "it is full, and a simulated callback cannot wait",
+            Reason::InvalidLimits | Reason::ZeroPeriod => "a setting makes no sense",
+        };
+        write!(f, "`{engine}` refused `{what}`: {why}")?;
+        detail.iter().try_for_each(|detail| write!(f, " ({detail})"))
     }
 }
 
@@ -156,7 +172,7 @@ pub struct InvalidSetting {
 }
 
 impl InvalidSetting {
-    #[doc(hidden)]
+    /// This error, unless the setting is `valid`.
     pub fn unless(valid: bool, setting: &'static str, expected: &'static str) -> Result<(), Self> {
         if valid { Ok(()) } else { Err(Self { setting, expected }) }
     }

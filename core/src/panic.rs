@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::mem;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::log_error;
 
@@ -30,35 +30,26 @@ pub fn catch<T>(call: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
     catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|payload| Err(panic_error(payload)))
 }
 
-/// As [`catch`], for code that returns no error, such as a destructor.
+/// As [`catch`], for code that returns no error.
 #[inline]
-pub fn contain<T>(call: impl FnOnce() -> T) -> anyhow::Result<T> {
+pub fn catch_panic<T>(call: impl FnOnce() -> T) -> anyhow::Result<T> {
     catch(|| Ok(call()))
 }
 
-/// Drops values one at a time, because a second panic while unwinding would abort the process.
-/// Yields the panics.
-pub fn drop_each<T>(values: impl IntoIterator<Item = T>) -> impl Iterator<Item = anyhow::Error> {
-    values.into_iter().filter_map(|value| contain(|| drop(value)).err())
+/// Drops a user's value. This is the one policy for destructors.
+///
+/// A destructor's panic is an error, which fails the service that held the value. A value that no
+/// running service holds, such as a job's result or a stored error, goes to [`dispose_or_log`]. A
+/// destructor that panics during another panic aborts the process, as it does anywhere in Rust.
+#[inline]
+pub fn dispose<T>(value: T) -> anyhow::Result<()> {
+    if mem::needs_drop::<T>() { catch_panic(|| drop(value)) } else { Ok(()) }
 }
 
-/// Drops values one at a time, as [`drop_each`] does, for a destructor that owns many. The first
-/// panic goes on afterwards, and the others are logged.
-pub fn drop_apart<T>(values: impl IntoIterator<Item = T>) {
-    let mut panics = drop_each(values);
-    let first = if std::thread::panicking() { None } else { panics.next() };
-    panics.for_each(|panic| log_error!("a destructor {panic}"));
-    if let Some(Ok(Panic { message })) = first.map(anyhow::Error::downcast) {
-        resume_unwind(Box::new(message));
+/// As [`dispose`], but a panic is logged.
+#[inline]
+pub fn dispose_or_log<T>(value: T) {
+    if let Err(panic) = dispose(value) {
+        log_error!("a destructor {panic}");
     }
-}
-
-/// A value of any type, which can only be dropped.
-pub trait Erased {}
-
-impl<T> Erased for T {}
-
-/// Boxes a value, so that it can be dropped in one sequence with values of other types.
-pub fn erase<'a>(value: impl Sized + 'a) -> Box<dyn Erased + 'a> {
-    Box::new(value)
 }

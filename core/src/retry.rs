@@ -19,6 +19,7 @@ impl Default for RetryPolicy {
 
 impl RetryPolicy {
     /// Waits `first` before the first retry and twice as long before each next, but at most `cap`.
+    #[must_use]
     pub fn backoff(first: Duration, cap: Duration) -> Self {
         Self { first, cap, max_retries: None }
     }

@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::runtime::Runtime;
 use crate::sync::thread_local;
-use crate::{Cause, Runtime};
+use crate::trace::Cause;
 
 /// The service that a thread or an engine belongs to.
 pub trait Owner: Send + Sync {
@@ -76,6 +77,11 @@ impl Role {
     /// Asks about the calling thread's role; `None` on a thread that has none.
     pub fn with<T>(ask: impl FnOnce(&Role) -> T) -> Option<T> {
         CURRENT.try_with(|current| current.borrow().as_ref().map(ask)).ok().flatten()
+    }
+
+    /// Whether the calling thread is one of this tree's threads.
+    pub fn is_in(runtime: &Arc<Runtime>) -> bool {
+        Role::with(|role| Arc::ptr_eq(&role.runtime, runtime)) == Some(true)
     }
 
     /// The calling thread's duty, in whichever tree.

@@ -1,10 +1,16 @@
+use std::any::{Any, type_name};
+use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
-use std::{fmt, ptr};
+use std::time::SystemTime;
 
+use crate::log_queue::LogQueue;
+use crate::manual_clock::ManualClock;
+use crate::signal::Signal;
+use crate::simulator::Simulator;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, Instant};
-use crate::{LogQueue, ManualClock, Role, Signal, Simulator, Time, Tracer, WaitError};
+use crate::time::Time;
+use crate::trace::{Cause, Span, SpanGuard, Tracer};
 
 /// What the services of one tree share: its clock, and the means to wake its two threads.
 pub struct Runtime {
@@ -13,12 +19,13 @@ pub struct Runtime {
     simulator: Option<Simulator>,
     deadline_clock: OnceLock<ManualClock>,
     tracer: OnceLock<Arc<dyn Tracer>>,
-    /// Whether the keeper samples the engines. It leaves off once they are all idle.
+    /// Whether the watchdog samples the engines. It leaves off once they are all idle.
     sampling: AtomicBool,
+    generations: std::sync::atomic::AtomicU64,
     /// Wakes the thread that walks the tree.
     pub runner: Signal,
     /// Wakes the thread that keeps deadlines and takes samples.
-    pub keeper: Signal,
+    pub watchdog: Signal,
     /// What those two threads log.
     pub log_queue: Arc<LogQueue>,
 }
@@ -33,8 +40,9 @@ impl Runtime {
             deadline_clock: OnceLock::new(),
             tracer: OnceLock::new(),
             sampling: AtomicBool::new(false),
+            generations: Default::default(),
             runner: Signal::default(),
-            keeper: Signal::default(),
+            watchdog: Signal::default(),
             log_queue: Arc::default(),
         })
     }
@@ -76,12 +84,17 @@ impl Runtime {
     pub fn advance_deadlines(&self, to: Time) {
         self.manual_deadlines().advance(to);
         self.runner.notify();
-        self.keeper.notify();
+        self.watchdog.notify();
     }
 
     /// A time of the tree, for people to read.
     pub fn wall_time(&self, time: Time) -> SystemTime {
         self.born_on_wall + time.elapsed()
+    }
+
+    /// A number from 1 that this tree has not given out before.
+    pub fn next_generation(&self) -> u64 {
+        self.generations.fetch_add(1, SeqCst) + 1
     }
 
     /// The simulator, if the tree is simulated.
@@ -99,17 +112,26 @@ impl Runtime {
         self.tracer.set(tracer).is_ok()
     }
 
-    /// Whether the calling thread is one of this tree's threads.
-    pub fn is_current(&self) -> bool {
-        Role::with(|role| ptr::eq(&*role.runtime, self)) == Some(true)
+    /// Begins a span if the tree has a tracer. What the thread submits until the guard is dropped
+    /// has this span as its cause.
+    #[inline]
+    pub fn trace<T: Any>(
+        &self,
+        engine: &str,
+        value: &T,
+        cause: Cause,
+    ) -> Option<impl Sized + use<'_, T>> {
+        let (tracer, kind) = (self.tracer()?, type_name::<T>());
+        let id = tracer.begin(Span { engine, kind, value, cause, now: self.now() });
+        Some(SpanGuard::new(id, move || tracer.end(id, self.now())))
     }
 
-    /// Tells the keeper that an engine has work, so that it takes samples.
+    /// Tells the watchdog that an engine has work, so that it takes samples.
     #[inline]
     pub fn note_busy(&self) {
         if !self.sampling.load(SeqCst) {
             self.sampling.store(true, SeqCst);
-            self.keeper.notify();
+            self.watchdog.notify();
         }
     }
 
@@ -124,33 +146,6 @@ impl Runtime {
         self.sampling.store(false, SeqCst);
         if any_busy() {
             self.sampling.store(true, SeqCst);
-        }
-    }
-
-    /// Waits until `poll` has an answer, looking again whenever `signal` is notified. In a
-    /// simulation, the wait drives the tree.
-    pub fn wait<T>(
-        runtime: Option<&Runtime>,
-        signal: &Signal,
-        timeout: Duration,
-        mut poll: impl FnMut() -> Option<T>,
-    ) -> Result<T, WaitError> {
-        if let Some((runtime, simulator)) = runtime.and_then(|rt| Some((rt, rt.simulator()?))) {
-            return match runtime.is_current() {
-                true => poll().ok_or(WaitError::WouldBlock),
-                false => simulator.drive(simulator.now() + timeout, poll),
-            };
-        }
-        let deadline = Instant::now().checked_add(timeout);
-        let mut watch = signal.watch();
-        loop {
-            if let Some(answer) = poll() {
-                return Ok(answer);
-            }
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Err(WaitError::TimedOut);
-            }
-            watch.spin_then_sleep(deadline);
         }
     }
 }

@@ -1,9 +1,10 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+use crate::error::WaitError;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Mutex};
-use crate::{Time, WaitError};
+use crate::time::Time;
 
 /// How often the clock may move during one wait that has no deadline.
 const MAX_MOVES: u64 = 1_000_000;
@@ -21,21 +22,21 @@ pub trait Actor: Send + Sync {
 /// A manual clock, and a seeded choice of which [`Actor`] goes next.
 pub struct Simulator {
     now: AtomicU64,
-    stretches: AtomicU64,
+    epoch: AtomicU64,
     /// No actor is called under it.
-    cast: Mutex<Cast>,
+    actors: Mutex<Actors>,
 }
 
-struct Cast {
-    actors: Arc<[Weak<dyn Actor>]>,
+struct Actors {
+    all: Arc<[Weak<dyn Actor>]>,
     random: fastrand::Rng,
 }
 
 impl Simulator {
     /// A simulator at time zero. The same seed makes the same choices.
     pub fn new(seed: u64) -> Self {
-        let cast = Cast { actors: Arc::new([]), random: fastrand::Rng::with_seed(seed) };
-        Self { now: AtomicU64::new(0), stretches: AtomicU64::new(0), cast: Mutex::new(cast) }
+        let actors = Actors { all: Arc::new([]), random: fastrand::Rng::with_seed(seed) };
+        Self { now: AtomicU64::new(0), epoch: AtomicU64::new(0), actors: Mutex::new(actors) }
     }
 
     /// The simulated time.
@@ -45,22 +46,22 @@ impl Simulator {
 
     /// A number that changes whenever the clock moves or the test takes a turn. Work that goes on
     /// and on under one number is an endless cascade.
-    pub fn stretch(&self) -> u64 {
-        self.stretches.load(Relaxed)
+    pub fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
     }
 
     /// Adds an actor, which takes part for as long as it lives.
     pub fn add(&self, actor: Weak<dyn Actor>) {
-        let mut cast = self.cast.lock();
-        let living = cast.actors.iter().filter(|actor| actor.strong_count() > 0);
-        cast.actors = living.cloned().chain([actor]).collect();
+        let mut actors = self.actors.lock();
+        let living = actors.all.iter().filter(|actor| actor.strong_count() > 0);
+        actors.all = living.cloned().chain([actor]).collect();
     }
 
     /// Lets one actor that has work do one piece of it; false if none has any.
     pub fn step(&self) -> bool {
         let (actors, mut random) = {
-            let mut cast = self.cast.lock();
-            (cast.actors.clone(), cast.random.fork())
+            let mut actors = self.actors.lock();
+            (actors.all.clone(), actors.random.fork())
         };
         // Asked in a random order, so that idle actors give their neighbours no advantage.
         let mut unasked: Vec<_> = actors.iter().collect();
@@ -80,7 +81,7 @@ impl Simulator {
         deadline: Time,
         mut poll: impl FnMut() -> Option<T>,
     ) -> Result<T, WaitError> {
-        self.stretches.fetch_add(1, Relaxed);
+        self.epoch.fetch_add(1, Relaxed);
         let mut moves = 0;
         loop {
             if let Some(answer) = poll() {
@@ -92,7 +93,7 @@ impl Simulator {
             if self.now() >= deadline {
                 return Err(WaitError::TimedOut);
             }
-            let actors = self.cast.lock().actors.clone();
+            let actors = self.actors.lock().all.clone();
             let times = actors.iter().filter_map(Weak::upgrade).map(|actor| actor.next_time());
             let next = times.filter(|&time| time > self.now()).fold(deadline, Time::min);
             if next == Time::NEVER {
@@ -102,7 +103,7 @@ impl Simulator {
             }
             moves += 1;
             self.now.store(next.0, Relaxed);
-            self.stretches.fetch_add(1, Relaxed);
+            self.epoch.fetch_add(1, Relaxed);
         }
     }
 }

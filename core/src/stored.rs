@@ -6,17 +6,8 @@
 
 use std::cell::Cell;
 
-use crate::sync::thread_local;
-use crate::{Panic, Reason, contain};
-
-thread_local! {
-    static HOLDS_VALUE: Cell<bool> = const { Cell::new(false) };
-}
-
-/// For the `Debug` of a value that somebody waits on, or of an error that may hold one.
-pub fn note_held_value() {
-    HOLDS_VALUE.with(|holds| holds.set(true));
-}
+use crate::error::{HOLDS_VALUE, Reason};
+use crate::panic::{Panic, catch_panic, dispose_or_log};
 
 /// Whether `error` shows such a value, or hides its contents as the channels' send errors do.
 fn may_hold_value(error: &anyhow::Error) -> bool {
@@ -29,7 +20,7 @@ fn may_hold_value(error: &anyhow::Error) -> bool {
 
 /// An error that is safe to store: `error` itself or, if that may hold a value, its messages.
 pub fn storable(error: anyhow::Error) -> anyhow::Error {
-    match contain(|| !error.is::<Panic>() && may_hold_value(&error)) {
+    match catch_panic(|| !error.is::<Panic>() && may_hold_value(&error)) {
         Ok(true) => messages_of(error),
         _ => error,
     }
@@ -37,14 +28,12 @@ pub fn storable(error: anyhow::Error) -> anyhow::Error {
 
 /// Drops `error`, and returns its chain of messages, with the [`Reason`] if it is a refusal.
 pub fn messages_of(error: anyhow::Error) -> anyhow::Error {
-    let copy = contain(|| {
+    let copy = catch_panic(|| {
         let root = error.root_cause();
         let reason = root.downcast_ref::<Reason>().copied();
         let root = reason.map_or_else(|| anyhow::Error::msg(root.to_string()), Into::into);
         error.chain().rev().skip(1).fold(root, |cause, link| cause.context(link.to_string()))
     });
-    if let Err(panic) = contain(|| drop(error)) {
-        crate::log_error!("the destructor of an error {panic}");
-    }
+    dispose_or_log(error);
     copy.unwrap_or_else(|panic| panic)
 }

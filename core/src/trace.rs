@@ -3,7 +3,7 @@ use std::cell::Cell;
 use std::num::NonZeroU64;
 
 use crate::sync::thread_local;
-use crate::{Runtime, Time};
+use crate::time::Time;
 
 thread_local! {
     static CURRENT: Cell<Cause> = const { Cell::new(Cause(None)) };
@@ -59,36 +59,21 @@ pub trait Tracer: Send + Sync {
     fn end(&self, id: NonZeroU64, now: Time);
 }
 
-/// Ends a span when dropped.
-#[must_use]
-pub struct SpanGuard<'a> {
-    runtime: &'a Runtime,
-    tracer: &'a dyn Tracer,
-    id: NonZeroU64,
+/// Makes a span the thread's current cause, and calls `end` when dropped.
+pub(crate) struct SpanGuard<F: Fn()> {
+    end: F,
 }
 
-impl Runtime {
-    /// Begins a span if the tree has a tracer. What the thread submits until the guard is dropped
-    /// has this span as its cause.
-    #[inline]
-    pub fn trace<T: Any>(&self, engine: &str, value: &T, cause: Cause) -> Option<SpanGuard<'_>> {
-        let tracer = &**self.tracer()?;
-        let kind = std::any::type_name::<T>();
-        let id = tracer.begin(Span { engine, kind, value, cause, now: self.now() });
+impl<F: Fn()> SpanGuard<F> {
+    pub(crate) fn new(id: NonZeroU64, end: F) -> Self {
         CURRENT.with(|current| current.set(Cause(Some(id))));
-        Some(SpanGuard { runtime: self, tracer, id })
+        Self { end }
     }
 }
 
-impl Drop for SpanGuard<'_> {
+impl<F: Fn()> Drop for SpanGuard<F> {
     fn drop(&mut self) {
         CURRENT.with(|current| current.set(Cause(None)));
-        self.tracer.end(self.id, self.runtime.now());
-    }
-}
-
-impl std::fmt::Debug for SpanGuard<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("SpanGuard").field(&self.id).finish()
+        (self.end)();
     }
 }

@@ -5,7 +5,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::mem;
 
-use creel_core::{claim_stretch, push_claiming, starts_stretch};
+use creel_core::{prefetch_block, push_prefetching, starts_block};
 use smallvec::SmallVec;
 
 use crate::queue::{KEEP_BYTES, Queue, Run};
@@ -66,13 +66,13 @@ impl Batch {
     #[inline(always)]
     pub(crate) fn push<E: Send + 'static>(&mut self, route: u32, event: E) {
         match self.lane(route) {
-            Some(lane) if !starts_stretch(lane) => lane.push(event),
-            _ => self.begin_stretch(route).push(event),
+            Some(lane) if !starts_block(lane) => lane.push(event),
+            _ => self.begin_block(route).push(event),
         }
         self.log(route, 1);
     }
 
-    /// As `push`, for the consumer, whose own cache lines need no claiming.
+    /// As `push`, for the consumer, whose own cache lines need no prefetch.
     #[inline(always)]
     pub(crate) fn push_own<E: Send + 'static>(&mut self, route: u32, event: E) {
         match self.lane(route) {
@@ -88,9 +88,9 @@ impl Batch {
     }
 
     #[inline(never)]
-    fn begin_stretch<E: Send + 'static>(&mut self, route: u32) -> &mut Vec<E> {
+    fn begin_block<E: Send + 'static>(&mut self, route: u32) -> &mut Vec<E> {
         let lane = self.lane_to_fill(route);
-        claim_stretch(lane);
+        prefetch_block(lane);
         lane
     }
 
@@ -141,7 +141,7 @@ impl Batch {
     #[inline]
     fn close_run(&mut self) {
         if self.open.count > 0 {
-            push_claiming(&mut self.runs, self.open);
+            push_prefetching(&mut self.runs, self.open);
         }
     }
 

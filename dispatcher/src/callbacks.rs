@@ -32,23 +32,10 @@ impl Callbacks {
     ) -> Option<impl Fn(Box<dyn Any + Send>, Duration) -> anyhow::Result<()>> {
         self.0.get(&event_type).map(|callback| |event, left| (callback.lock())(event, left))
     }
-
-    pub(crate) fn into_each(self) -> impl Iterator<Item = Mutex<Callback>> {
-        self.0.into_values()
-    }
 }
 
 #[derive(Default)]
 pub(crate) struct OnUnfinished {
     pub(crate) events: Callbacks,
     pub(crate) timers: Callbacks,
-}
-
-impl Drop for OnUnfinished {
-    fn drop(&mut self) {
-        let Self { events, timers } = self;
-        creel_core::drop_apart(
-            std::mem::take(events).into_each().chain(std::mem::take(timers).into_each()),
-        );
-    }
 }

@@ -4,7 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, SeqCst};
-use creel_core::{Cause, DeadlineKey, Time, contain};
+use creel_core::{Cause, DeadlineKey, Time, catch_panic};
 use creel_engine::{NO_CALL, OTHER_CALL, Stage};
 
 use crate::context::EventContext;
@@ -147,7 +147,7 @@ impl Consumer {
 
     pub(crate) fn apply(&mut self, control: Control) {
         self.cx.cursor.stopwatch.set_call(OTHER_CALL);
-        let applied = contain(|| match control {
+        let applied = catch_panic(|| match control {
             Control::Edit(edit) => edit(&mut self.routes),
             Control::Timer(key) => self.fire(key),
             Control::Mark(handled) => handled.store(true, SeqCst),

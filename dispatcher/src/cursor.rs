@@ -107,14 +107,14 @@ impl Cursor {
             return Err(Reason::Stopped);
         }
         let route = self.directory.route_of::<E>().ok_or(Reason::NoHandler)?;
-        let limits = self.shared.parts.gate.limits();
-        let ceiling = self.done.saturating_add(limits.ceiling() as u64);
+        let gate = &self.shared.parts.gate;
+        let ceiling = self.done.saturating_add(gate.ceiling() as u64);
         if self.tail >= ceiling {
             return Err(Reason::Ceiling);
         }
         if self.private() == MAX_PRIVATE {
             let backlog = &mut self.shared.backlog.lock().queue;
-            let is_over_capacity = self.tail - self.done >= limits.capacity as u64;
+            let is_over_capacity = self.tail - self.done >= gate.capacity() as u64;
             if is_over_capacity && is_too_large::<E>(backlog.lane::<E>(route).len()) {
                 return Err(Reason::Ceiling);
             }

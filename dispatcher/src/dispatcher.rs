@@ -1,10 +1,10 @@
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Mutex;
-use creel_engine::{LifeCycle, Owned, Parts, Settings};
-use creel_service::{Service, ServiceContext};
+use creel_engine::{EngineRef, Owned, Parts, Settings};
+use creel_service::{Service, ServiceContext, check_is_own};
+use derive_where::derive_where;
 
 use crate::callbacks::OnUnfinished;
 use crate::engine::DispatcherEngine;
@@ -17,8 +17,8 @@ use crate::shared::Shared;
 /// the dispatcher; everything else goes through its [`handle`](Self::handle).
 ///
 /// ```
-/// # use creel_dispatcher::AsyncDispatcher;
-/// # use creel_service::ServiceHandle;
+/// use creel::{AsyncDispatcher, ServiceHandle};
+///
 /// struct Greet(&'static str);
 ///
 /// let dispatcher = AsyncDispatcher::new("events");
@@ -60,28 +60,30 @@ impl Service for AsyncDispatcher {
     }
 
     fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        cx.check_owns(&self.0.shared.parts.identity)?;
+        check_is_own(&self.0.engine_ref(), cx)?;
         *self.0.service.lock() = Some(cx.clone());
         Ok(())
     }
 
-    fn engine(&self) -> Option<LifeCycle> {
-        Some(LifeCycle::of(&self.0))
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.0.engine_ref())
     }
 }
 
 /// The settings of an [`AsyncDispatcher`]. One that makes no sense makes `init` fail.
+#[derive_where(Debug)]
 #[must_use]
 pub struct DispatcherBuilder {
     name: String,
     settings: Settings,
+    #[derive_where(skip)]
     on_unfinished: OnUnfinished,
 }
 
 impl DispatcherBuilder {
-    /// How many events may be unfinished before posters wait. The default is 65,536.
+    /// How many events may be pending before posters wait. The default is 65,536.
     pub fn capacity(mut self, events: usize) -> Self {
-        self.settings.limits.capacity = events;
+        self.settings.capacity = events;
         self
     }
 
@@ -89,7 +91,7 @@ impl DispatcherBuilder {
     /// The default is 16,777,216. Above the capacity, a type's events are also refused before they
     /// take 1 GiB, not counting what they point to.
     pub fn headroom(mut self, events: usize) -> Self {
-        self.settings.limits.headroom = events;
+        self.settings.headroom = events;
         self
     }
 
@@ -138,15 +140,9 @@ impl DispatcherBuilder {
     /// The dispatcher.
     pub fn build(self) -> AsyncDispatcher {
         let shared = Arc::new(Shared::new(Parts::new(&self.name)));
-        shared.parts.configure(self.settings, Ok(()));
+        shared.parts.configure(self.settings);
         shared.inbox.lock().on_unfinished = Arc::new(self.on_unfinished);
         let (service, consumer) = (Mutex::new(None), Mutex::new(None));
         AsyncDispatcher(Owned::new(DispatcherEngine { shared, service, consumer }))
-    }
-}
-
-impl fmt::Debug for DispatcherBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DispatcherBuilder").field(&self.name).field(&self.settings).finish()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use creel_core::Time;
 use creel_core::sync::Mutex;
-use creel_engine::{Engine, EngineStatus, Load, Parts};
+use creel_engine::{EngineStatus, Executor, Load, Parts};
 use creel_service::ServiceContext;
 
 use crate::consumer::Consumer;
@@ -39,7 +39,7 @@ impl DispatcherEngine {
     }
 }
 
-impl Engine for DispatcherEngine {
+impl Executor for DispatcherEngine {
     fn parts(&self) -> &Parts {
         &self.shared.parts
     }
@@ -48,7 +48,7 @@ impl Engine for DispatcherEngine {
         vec![self.parts().identity.name().to_owned()]
     }
 
-    fn start(self: Arc<Self>) -> anyhow::Result<()> {
+    fn start(&self) -> anyhow::Result<()> {
         let Some(service) = self.service.lock().take() else { return Ok(()) };
         let mut inbox = self.shared.inbox.lock();
         let timers = inbox.timers.waiting.values().map(|alarm| alarm.route);
@@ -128,10 +128,6 @@ impl Engine for DispatcherEngine {
 
     fn describe(&self, call: u64) -> String {
         self.shared.describe(call)
-    }
-
-    fn holdups(&self) -> (Vec<String>, u64) {
-        (Vec::new(), self.status().totals.pending)
     }
 
     fn sample(&self) -> bool {

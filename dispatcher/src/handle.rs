@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use creel_core::{Reason, Refused, WaitError};
 use creel_engine::{EngineStatus, Wait};
+use derive_where::derive_where;
 
 use crate::shared::Shared;
 use crate::timer::Timer;
@@ -104,7 +105,8 @@ impl DispatcherHandle {
         make: F,
     ) -> Result<Timer, Refused<F>> {
         if period.is_zero() {
-            return Err(self.shared.refuse::<E, _>(Reason::ZeroPeriod, make));
+            let refused = self.shared.refuse::<E, _>(Reason::ZeroPeriod, make);
+            return Err(refused.with_detail("a period must be longer than zero"));
         }
         let every = |make| Every { make, period };
         Timer::set::<E, _, _>(&self.shared, make, period, Kind::Periodic, every)
@@ -143,6 +145,7 @@ impl fmt::Debug for DispatcherHandle {
 }
 
 /// Posts events of one type, in the same order as all others. See [`DispatcherHandle::sender`].
+#[derive_where(Clone)]
 pub struct EventSender<E> {
     shared: Arc<Shared>,
     route: u32,
@@ -166,12 +169,6 @@ impl<E: Send + 'static> EventSender<E> {
     #[inline]
     pub fn post_timeout(&self, event: E, timeout: Duration) -> Result<(), Refused<E>> {
         self.shared.post(event, Some(self.route), Wait::For(timeout))
-    }
-}
-
-impl<E> Clone for EventSender<E> {
-    fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), ..*self }
     }
 }
 

@@ -1,10 +1,10 @@
 use std::any::{Any, type_name};
 use std::collections::VecDeque;
+use std::fmt;
 use std::panic::Location;
-use std::{fmt, mem};
 
 use creel_core::sync::Ordering::Release;
-use creel_core::{catch, contain, drop_apart, log_error, short_type_name};
+use creel_core::{catch, chain_text, dispose, dispose_or_log, log_error, short_type_name};
 
 use crate::context::EventContext;
 use crate::counters::RouteCounters;
@@ -27,14 +27,14 @@ where
 }
 
 /// Up to `count` consecutive events of one type, and where to count them.
-pub(crate) struct Stint<'a, E> {
+pub(crate) struct RunInHand<'a, E> {
     pub(crate) events: &'a mut VecDeque<E>,
     pub(crate) count: u32,
     pub(crate) counters: &'a RouteCounters,
     pub(crate) shared: &'a Shared,
 }
 
-impl<E> Stint<'_, E> {
+impl<E> RunInHand<'_, E> {
     /// Calls `deliver` for each event, and at least once. This ends early if the engine needs
     /// attention, and returns the number of calls.
     #[inline(always)]
@@ -70,14 +70,12 @@ pub(crate) fn lend<E>(
     if let Some(event) = events.front() {
         deliver(event, cx);
     }
-    dispose(events.pop_front(), cx);
+    dispose_event(events.pop_front(), cx);
 }
 
 #[inline(always)]
-pub(crate) fn dispose<E>(event: Option<E>, cx: &EventContext) {
-    if mem::needs_drop::<E>()
-        && let Err(panic) = contain(|| drop(event))
-    {
+pub(crate) fn dispose_event<E>(event: Option<E>, cx: &EventContext) {
+    if let Err(panic) = dispose(event) {
         let event = short_type_name(type_name::<E>());
         cx.service().fail(panic.context(format!("the destructor of `{event}`")));
     }
@@ -85,16 +83,26 @@ pub(crate) fn dispose<E>(event: Option<E>, cx: &EventContext) {
 
 /// A handler with the loop that runs it. For a type with one handler, that loop has the handler's
 /// code inlined.
-pub(crate) trait Listener<E>: EventHandler<E> {
-    fn run_alone(&mut self, guard: &mut Guard, stint: Stint<'_, E>, cx: &mut EventContext) -> u32;
+pub(crate) trait HandlerLoop<E>: EventHandler<E> {
+    fn run_alone(
+        &mut self,
+        guard: &mut Guard,
+        in_hand: RunInHand<'_, E>,
+        cx: &mut EventContext,
+    ) -> u32;
 
     /// Has the listeners inside it log their failures, if it is a [`MultiListenerHandler`].
     fn log_inner_failures(&mut self);
 }
 
-impl<E: 'static, H: EventHandler<E>> Listener<E> for H {
-    fn run_alone(&mut self, guard: &mut Guard, stint: Stint<'_, E>, cx: &mut EventContext) -> u32 {
-        stint.run(cx, |events, cx| {
+impl<E: 'static, H: EventHandler<E>> HandlerLoop<E> for H {
+    fn run_alone(
+        &mut self,
+        guard: &mut Guard,
+        in_hand: RunInHand<'_, E>,
+        cx: &mut EventContext,
+    ) -> u32 {
+        in_hand.run(cx, |events, cx| {
             lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
         })
     }
@@ -155,10 +163,8 @@ impl Guard {
         let event = short_type_name(type_name::<E>());
         let error = error.context(format!("the handler of `{event}` registered at {}", self.site));
         if self.logs_failures {
-            let path = &cx.service().path();
-            if let Err(panic) = contain(move || log_error!("`{path}`: {error:#}")) {
-                log_error!("`{path}`: printing or dropping an error {panic}");
-            }
+            log_error!("`{}`: {}", cx.service().path(), chain_text(&error));
+            dispose_or_log(error);
         } else {
             (self.failed, cx.handler_failed) = (true, true);
             cx.cursor.shared.parts.life.request_attention();
@@ -175,7 +181,7 @@ impl Guard {
 /// Registered through [`logging_failures`](crate::DispatcherHandle::logging_failures), each listener
 /// logs its failures and goes on.
 pub struct MultiListenerHandler<E> {
-    pub(crate) listeners: Vec<Guarded<dyn Listener<E>>>,
+    pub(crate) listeners: Vec<Guarded<dyn HandlerLoop<E>>>,
 }
 
 impl<E: 'static> MultiListenerHandler<E> {
@@ -221,12 +227,6 @@ impl<E: 'static> EventHandler<E> for MultiListenerHandler<E> {
 impl<E: 'static> Default for MultiListenerHandler<E> {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl<E> Drop for MultiListenerHandler<E> {
-    fn drop(&mut self) {
-        drop_apart(self.listeners.drain(..));
     }
 }
 

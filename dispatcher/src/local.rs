@@ -6,6 +6,8 @@ use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use derive_where::derive_where;
+
 use crate::context::EventContext;
 use crate::handle::DispatcherHandle;
 
@@ -14,6 +16,7 @@ use crate::handle::DispatcherHandle;
 /// Any handler of that dispatcher, and any hook of a machine that it drives, reaches the value as
 /// `cx[key]`, or through [`EventContext::with`] to use the context at the same time. Both panic,
 /// which fails the handler, for another dispatcher's key and for a value that is in use.
+#[derive_where(Clone, Copy)]
 pub struct Local<T> {
     /// Unique in the process, which tells dispatchers' keys apart.
     id: u64,
@@ -108,14 +111,6 @@ impl<T: 'static> IndexMut<Local<T>> for EventContext {
         key.open(self.cursor.locals.get_mut(key.index).and_then(Option::as_mut))
     }
 }
-
-impl<T> Clone for Local<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Local<T> {}
 
 impl<T> fmt::Debug for Local<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -10,10 +10,10 @@ use creel_core::sync::MutexGuard;
 use crate::context::EventContext;
 use crate::control::{CONTROL, Control};
 use crate::handle::DispatcherHandle;
-use crate::handler::{EventHandler, Guarded, Listener};
+use crate::handler::{EventHandler, Guarded, HandlerLoop};
 use crate::inbox::{HandlerEntry, Inbox};
 use crate::local::Local;
-use crate::route::{Owner, Routes, TypedRoute};
+use crate::route::{ByValue, Routes, TypedRoute};
 use crate::shared::Shared;
 
 /// Removes a handler. Dropping it does not.
@@ -63,7 +63,7 @@ impl DispatcherHandle {
         if self.logs_failures {
             handler.log_inner_failures();
         }
-        let handler = Guarded::<dyn Listener<E>>::new(Box::new(handler), self.logs_failures);
+        let handler = Guarded::<dyn HandlerLoop<E>>::new(Box::new(handler), self.logs_failures);
         let inbox = self.shared.inbox.lock();
         self.add(inbox, false, handler, |route, handler| route.listeners.listeners.push(handler))
     }
@@ -75,7 +75,7 @@ impl DispatcherHandle {
         &self,
         handler: impl FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<Registration, AlreadyOwned> {
-        let handler = Guarded::<Owner<E>>::new(Box::new(handler), self.logs_failures);
+        let handler = Guarded::<ByValue<E>>::new(Box::new(handler), self.logs_failures);
         let mut inbox = self.shared.inbox.lock();
         let route = inbox.route_of::<E>() as usize;
         if inbox.routes[route].has_owner && !self.shared.parts.life.is_closed() {

@@ -9,12 +9,12 @@ use creel_engine::{Identity, OTHER_CALL};
 
 use crate::context::EventContext;
 use crate::counters::RouteCounters;
-use crate::handler::{Guarded, MultiListenerHandler, Stint, dispose, lend};
+use crate::handler::{Guarded, MultiListenerHandler, RunInHand, dispose_event, lend};
 use crate::queue::{Queue, Run};
 use crate::shared::Shared;
 use crate::unfinished;
 
-pub(crate) type Owner<E> = dyn FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send;
+pub(crate) type ByValue<E> = dyn FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send;
 
 /// Indexed by route.
 #[derive(Default)]
@@ -56,7 +56,7 @@ pub(crate) trait Route: Any + Send {
 
 pub(crate) struct TypedRoute<E> {
     pub(crate) listeners: MultiListenerHandler<E>,
-    pub(crate) owner: Option<Guarded<Owner<E>>>,
+    pub(crate) owner: Option<Guarded<ByValue<E>>>,
     counters: Arc<RouteCounters>,
     has_failed: bool,
 }
@@ -66,7 +66,7 @@ pub(crate) struct TypedRoute<E> {
 fn deliver<E: 'static>(
     events: &mut VecDeque<E>,
     listeners: &mut MultiListenerHandler<E>,
-    owner: &mut Option<Guarded<Owner<E>>>,
+    owner: &mut Option<Guarded<ByValue<E>>>,
     cx: &mut EventContext,
 ) {
     let Some(Guarded { guard, handler }) = owner else {
@@ -75,7 +75,7 @@ fn deliver<E: 'static>(
     let mut event = events.pop_front();
     event.iter().for_each(|event| listeners.fan_out(event, cx));
     guard.call::<E>(cx, |cx| event.take().map_or(Ok(()), |event| handler(event, cx)));
-    dispose(event, cx);
+    dispose_event(event, cx);
 }
 
 impl<E: Send + 'static> TypedRoute<E> {
@@ -85,12 +85,12 @@ impl<E: Send + 'static> TypedRoute<E> {
 
     #[inline(never)]
     fn run_all(
-        stint: Stint<'_, E>,
+        in_hand: RunInHand<'_, E>,
         listeners: &mut MultiListenerHandler<E>,
-        owner: &mut Option<Guarded<Owner<E>>>,
+        owner: &mut Option<Guarded<ByValue<E>>>,
         cx: &mut EventContext,
     ) -> u32 {
-        stint.run(cx, |events, cx| deliver(events, listeners, owner, cx))
+        in_hand.run(cx, |events, cx| deliver(events, listeners, owner, cx))
     }
 
     /// With a callback the event goes there whole, so that posting it again runs no handler twice.
@@ -117,18 +117,19 @@ impl<E: Send + 'static> TypedRoute<E> {
         cx.cursor.shared.count::<E>(|route| route.cancelled += 1);
         self.counters.missed.raise();
         log_warn!("`{}` has no handler left for `{}`", cx.service().path(), type_name::<E>());
-        dispose(events.pop_front(), cx);
+        dispose_event(events.pop_front(), cx);
     }
 }
 
 impl<E: Send + 'static> Route for TypedRoute<E> {
     fn run(&mut self, run: Run, hand: &mut Queue, shared: &Shared, cx: &mut EventContext) -> u32 {
         let Self { listeners, owner, counters, has_failed } = self;
-        let stint = Stint { events: hand.lane(run.route), count: run.count, counters, shared };
+        let in_hand =
+            RunInHand { events: hand.lane(run.route), count: run.count, counters, shared };
         match (&mut listeners.listeners[..], &owner) {
             _ if *has_failed => 0,
-            ([Guarded { guard, handler }], None) => handler.run_alone(guard, stint, cx),
-            _ => Self::run_all(stint, listeners, owner, cx),
+            ([Guarded { guard, handler }], None) => handler.run_alone(guard, in_hand, cx),
+            _ => Self::run_all(in_hand, listeners, owner, cx),
         }
     }
 

@@ -72,9 +72,8 @@ type OnUnfinished<I, S, D> = dyn FnMut(I, S, D, Option<Duration>) -> Result<()> 
 /// [forbidden](creel_state::TableBuilder::forbid) event fails the handler; a [late](Late) event does not.
 ///
 /// ```
-/// # use creel_dispatcher::{AsyncDispatcher, EventContext, Router, To};
-/// # use creel_service::ServiceHandle;
-/// # use creel_state::{Table, events, states};
+/// use creel::{AsyncDispatcher, EventContext, Router, ServiceHandle, Table, To, events, states};
+///
 /// states! { enum Door { Shut, Open } }
 /// struct Push;
 /// events! { enum DoorEvent { Push } }

@@ -9,7 +9,7 @@ use creel_core::sync::{
     AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn,
 };
 use creel_core::{Awaited, Cause, Needs, Party, Reason, Refused, WaitError, short_type_name};
-use creel_engine::{EngineStatus, NeedsFn, Parts, Stage, Wait};
+use creel_engine::{Admission, EngineStatus, NeedsFn, Parts, Stage, Wait};
 
 use crate::batch::Batch;
 use crate::control::{CONTROL, Control};
@@ -164,10 +164,10 @@ impl Shared {
             let needs = self.consumer_needs();
             Box::new(move || needs.clone())
         };
-        let attempt = |value, may_exceed| {
+        let attempt = |value, admission: Admission<'_>| {
             let mut inbox = locked.take().unwrap_or_else(|| self.inbox.lock());
             let held = self.held(&inbox);
-            let route = match self.check_room::<E>(&mut inbox, may_exceed, held, count) {
+            let route = match self.check_room::<E>(&mut inbox, admission, held, count) {
                 Ok(route) => route,
                 Err(reason) => return Err((value, reason)),
             };
@@ -183,14 +183,13 @@ impl Shared {
     fn check_room<E: 'static>(
         &self,
         inbox: &mut Inbox,
-        may_exceed: bool,
+        admission: Admission<'_>,
         held: usize,
         count: usize,
     ) -> Result<u32, Reason> {
         let route = self.route_for::<E>(inbox)?;
-        let limits = self.parts.gate.limits();
-        self.parts.gate.check(may_exceed, held + inbox.batch.len, count, limits)?;
-        if may_exceed && is_too_large::<E>(inbox.batch.lane_len(route)) {
+        admission.check(held + inbox.batch.len, count)?;
+        if admission.may_exceed() && is_too_large::<E>(inbox.batch.lane_len(route)) {
             return Err(Reason::Ceiling);
         }
         Ok(route)
@@ -225,7 +224,7 @@ impl Shared {
         }
         let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
         let plain = life.is_started() && life.stage() == Stage::Open;
-        let room = self.parts.gate.limits().capacity.saturating_sub(held);
+        let room = self.parts.gate.capacity().saturating_sub(held);
         inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
             true => inbox.next_sample.min(room),
             false => 0,

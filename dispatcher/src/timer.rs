@@ -28,7 +28,7 @@ impl Timer {
         let mut inbox = shared.inbox.lock();
         let id = inbox.timers.waiting.reserve(time);
         let timer = Timer { shared: shared.clone(), id };
-        let has_room = inbox.timers.len() < shared.parts.gate.limits().ceiling();
+        let has_room = inbox.timers.len() < shared.parts.gate.ceiling();
         let route = shared.route_for::<E>(&mut inbox);
         let route = match route.and_then(|route| has_room.then_some(route).ok_or(Reason::Ceiling)) {
             Ok(route) => route,

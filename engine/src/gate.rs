@@ -6,12 +6,12 @@ use std::time::Duration;
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::sync::{AtomicU64, AtomicUsize, Instant};
 use creel_core::{
-    Awaited, Blocked, Duty, Needs, Party, Reason, Refused, Role, Runtime, Signal, WaitError,
+    Awaited, Blocked, Duty, Needs, Party, Reason, Refused, Role, Signal, WaitError, refusal,
+    wait_until,
 };
 
 use crate::life::{Life, Stage};
 use crate::meter::Meter;
-use crate::settings::Limits;
 
 /// How long a blocked submitter holds out for plenty of room before it asks for any at all.
 const NAP: Duration = Duration::from_millis(1);
@@ -33,13 +33,56 @@ impl Wait {
     pub const FOREVER: Wait = Wait::For(Duration::MAX);
 }
 
-/// An engine's way in. The engine calls [`check`](Self::check) under the lock that it closes under,
-/// which makes accepting and closing one decision.
+/// Decides on one attempt at a submission. Ask it under the lock that the engine closes under, which
+/// makes accepting and closing one decision.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission<'a> {
+    gate: &'a Gate,
+    /// The caller must not wait, and so may go over capacity.
+    may_exceed: bool,
+}
+
+impl Admission<'_> {
+    /// Decides on a submission that needs no room, such as one that merges.
+    #[inline]
+    pub fn check_stage(self) -> Result<(), Reason> {
+        self.gate.check_stage()
+    }
+
+    /// Decides on `incoming` more items for an engine that holds `depth`.
+    #[inline]
+    pub fn check(self, depth: usize, incoming: usize) -> Result<(), Reason> {
+        self.check_stage()?;
+        let (total, ceiling) = (depth.saturating_add(incoming), self.gate.ceiling());
+        if total <= self.capacity() {
+            Ok(())
+        } else if incoming > ceiling || (self.may_exceed && total > ceiling) {
+            Err(Reason::Ceiling)
+        } else if self.may_exceed || depth == 0 {
+            Ok(())
+        } else {
+            Err(Reason::Full)
+        }
+    }
+
+    /// The engine's capacity.
+    #[inline]
+    pub fn capacity(self) -> usize {
+        self.gate.capacity()
+    }
+
+    /// Whether the caller must not wait, and so may go over a limit of the plan's own too.
+    pub fn may_exceed(self) -> bool {
+        self.may_exceed
+    }
+}
+
+/// An engine's way in.
 #[derive(Debug)]
 pub struct Gate {
     life: Arc<Life>,
     meter: Arc<Meter>,
-    /// The capacity and the headroom, which are fixed before the engine starts.
+    /// The capacity and the ceiling, which are fixed before the engine starts.
     limits: [std::sync::atomic::AtomicUsize; 2],
     refused: AtomicU64,
     waiting_for_room: AtomicUsize,
@@ -75,15 +118,21 @@ impl Gate {
         }
     }
 
-    pub(crate) fn set_limits(&self, limits: Limits) {
-        self.limits[0].store(limits.capacity, Relaxed);
-        self.limits[1].store(limits.headroom, Relaxed);
+    pub(crate) fn set_limits(&self, capacity: usize, headroom: usize) {
+        self.limits[0].store(capacity, Relaxed);
+        self.limits[1].store(capacity.saturating_add(headroom), Relaxed);
     }
 
-    /// How many items the engine holds.
+    /// Where submitters begin to wait.
     #[inline]
-    pub fn limits(&self) -> Limits {
-        Limits { capacity: self.limits[0].load(Relaxed), headroom: self.limits[1].load(Relaxed) }
+    pub fn capacity(&self) -> usize {
+        self.limits[0].load(Relaxed)
+    }
+
+    /// Where everybody is refused.
+    #[inline]
+    pub fn ceiling(&self) -> usize {
+        self.limits[1].load(Relaxed)
     }
 
     /// Decides on a submission that needs no room.
@@ -96,32 +145,8 @@ impl Gate {
         }
     }
 
-    /// Decides on `incoming` more items for an engine that holds `depth`. `may_exceed` is what
-    /// [`admit`](Self::admit) passed.
-    #[inline]
-    pub fn check(
-        &self,
-        may_exceed: bool,
-        depth: usize,
-        incoming: usize,
-        limits: Limits,
-    ) -> Result<(), Reason> {
-        self.check_stage()?;
-        let total = depth.saturating_add(incoming);
-        if total <= limits.capacity {
-            Ok(())
-        } else if incoming > limits.ceiling() || (may_exceed && total > limits.ceiling()) {
-            Err(Reason::Ceiling)
-        } else if may_exceed || depth == 0 {
-            Ok(())
-        } else {
-            Err(Reason::Full)
-        }
-    }
-
-    /// Submits `value`. `attempt` locks the engine, calls [`check`](Self::check) with the flag that
-    /// it is given, and takes the value or hands it back. `what` names the value in a refusal, and
-    /// `room_needs` says which workers are making room.
+    /// Submits `value`, as [`EngineHandle::admit`](crate::EngineHandle::admit) does. `room_needs` says
+    /// which workers are making room.
     #[inline]
     pub fn admit<T, R>(
         &self,
@@ -129,8 +154,9 @@ impl Gate {
         value: T,
         wait: Wait,
         room_needs: impl Fn() -> NeedsFn,
-        mut attempt: impl FnMut(T, bool) -> Result<R, (T, Reason)>,
+        mut attempt: impl FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>,
     ) -> Result<R, Refused<T>> {
+        let mut attempt = |value, may_exceed| attempt(value, Admission { gate: self, may_exceed });
         let (value, reason) = match attempt(value, false) {
             Ok(accepted) => return Ok(accepted),
             Err(refusal) => refusal,
@@ -170,7 +196,7 @@ impl Gate {
         if runtime.simulator().is_some() {
             let may_exceed = life.stage() != Stage::Open || is_stuck();
             let poll = || is_decided(may_exceed).then_some(());
-            return Runtime::wait(Some(runtime), &life.changed, timeout, poll).map_err(|error| {
+            return wait_until(Some(runtime), &life.changed, timeout, poll).map_err(|error| {
                 if error == WaitError::WouldBlock { Reason::WouldBlock } else { Reason::Full }
             });
         }
@@ -203,14 +229,14 @@ impl Gate {
         let needs = move || if meter.life.is_halted() { meter.hand_over_needs() } else { needs() };
         let what = format!("room in `{}`", self.life.identity.path());
         let awaited = Awaited { what, needs: Box::new(needs) };
-        Blocked::new(party, awaited, Some(self.life.changed.clone()))
+        Blocked::for_room(party, awaited, self.life.changed.clone())
     }
 
     /// Counts a refusal and makes its error.
     #[cold]
     pub fn refuse<T>(&self, what: &'static str, reason: Reason, value: T) -> Refused<T> {
         self.refused.fetch_add(1, Relaxed);
-        Refused::new(self.life.identity.name.clone(), what, reason, value)
+        refusal(self.life.identity.name.clone(), what, reason, value)
     }
 
     pub(crate) fn refused(&self) -> u64 {
@@ -262,7 +288,7 @@ impl Gate {
         let blocked = party.map(|party| self.block_for_result(party, awaited()));
         let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
         let poll = || poll().map(Ok).or_else(|| is_stuck().then_some(Err(WaitError::Deadlock)));
-        Runtime::wait(life.identity.runtime().map(|runtime| &**runtime), signal, timeout, poll)?
+        wait_until(life.identity.runtime(), signal, timeout, poll)?
     }
 
     fn block_for_result(&self, party: Party, Awaited { what, needs }: Awaited) -> Blocked {
@@ -271,8 +297,6 @@ impl Gate {
             true => Needs::All(life.identity.runner().into_iter().collect()),
             false => needs(),
         };
-        let blocked = Blocked::new(party, Awaited { what, needs: Box::new(needs) }, None);
-        blocked.wake_waits_for_room();
-        blocked
+        Blocked::for_result(party, Awaited { what, needs: Box::new(needs) })
     }
 }

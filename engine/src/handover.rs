@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{catch, contain, log_error, storable};
+use creel_core::{catch, log_error, storable};
 
 use crate::life::{Life, Stage};
 
@@ -73,7 +73,7 @@ impl Handover {
         if errors == 1 {
             return identity.fail(error.context(Unfinished { count: 1 }));
         } else if errors <= MAX_LOGGED {
-            let _ = contain(|| log_error!("`{}`: {error:#}", identity.path()));
+            log_error!("`{}`: {error:#}", identity.path());
         }
         identity.dispose(error);
     }

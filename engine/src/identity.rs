@@ -3,20 +3,20 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use creel_core::{
-    Cause, Duty, Owner, Party, Role, Runtime, SpanGuard, WorkerId, catch, contain, log_error,
-};
+use creel_core::{Cause, Duty, Owner, Party, Role, Runtime, WorkerId};
+use creel_core::{catch, dispose, dispose_or_log, log_error};
 
 /// An engine's name and its place in a tree.
 pub struct Identity {
     number: u64,
     pub(crate) name: Arc<str>,
-    place: OnceLock<Place>,
+    attachment: OnceLock<Attachment>,
 }
 
-struct Place {
+struct Attachment {
     runtime: Arc<Runtime>,
     path: String,
+    generation: u64,
     /// Weak, because the service keeps its failure, and a failure may hold the engine's handle.
     owner: Weak<dyn Owner>,
 }
@@ -24,12 +24,26 @@ struct Place {
 impl Identity {
     pub(crate) fn new(name: &str) -> Self {
         static ENGINES: AtomicU64 = AtomicU64::new(0);
-        Self { number: ENGINES.fetch_add(1, Relaxed), name: name.into(), place: OnceLock::new() }
+        Self {
+            number: ENGINES.fetch_add(1, Relaxed),
+            name: name.into(),
+            attachment: OnceLock::new(),
+        }
     }
 
     /// Records the service that owns the engine.
     pub fn attach(&self, runtime: &Arc<Runtime>, path: String, owner: Weak<dyn Owner>) {
-        self.place.get_or_init(|| Place { runtime: runtime.clone(), path, owner });
+        let generation = runtime.next_generation();
+        self.attachment.get_or_init(|| Attachment {
+            runtime: runtime.clone(),
+            path,
+            generation,
+            owner,
+        });
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.attachment.get().map_or(0, |attachment| attachment.generation)
     }
 
     /// The engine's name.
@@ -39,13 +53,13 @@ impl Identity {
 
     /// The engine's path, or its name while it is in no tree.
     pub fn path(&self) -> &str {
-        self.place.get().map_or(&self.name, |place| &place.path)
+        self.attachment.get().map_or(&self.name, |attachment| &attachment.path)
     }
 
     /// The runtime of the engine's tree.
     #[inline]
     pub fn runtime(&self) -> Option<&Arc<Runtime>> {
-        self.place.get().map(|place| &place.runtime)
+        self.attachment.get().map(|attachment| &attachment.runtime)
     }
 
     /// Whether the engine is in a simulated tree.
@@ -55,7 +69,7 @@ impl Identity {
 
     /// The engine's service, unless that has stopped and nobody can ask about it any more.
     pub fn owner(&self) -> Option<Arc<dyn Owner>> {
-        self.place.get()?.owner.upgrade()
+        self.attachment.get()?.owner.upgrade()
     }
 
     /// One of the engine's threads.
@@ -78,7 +92,7 @@ impl Identity {
 
     /// Whether the calling thread belongs to the engine's tree; to any tree, while it has none.
     pub fn is_tree_thread(&self) -> bool {
-        self.runtime().map_or_else(|| Role::duty().is_some(), |runtime| runtime.is_current())
+        self.runtime().map_or_else(|| Role::duty().is_some(), Role::is_in)
     }
 
     /// Whether the calling thread works for a service of this tree that is stopping.
@@ -91,7 +105,10 @@ impl Identity {
     pub fn fail(&self, error: anyhow::Error) {
         match self.owner() {
             Some(owner) => owner.fail(error),
-            None => _ = contain(move || log_error!("`{}`: {error:#}", self.path())),
+            None => {
+                log_error!("`{}`: {error:#}", self.path());
+                dispose_or_log(error);
+            }
         }
     }
 
@@ -106,16 +123,14 @@ impl Identity {
     /// Drops a user's value. A panic in its destructor fails the service.
     #[inline]
     pub fn dispose<T>(&self, value: T) {
-        if std::mem::needs_drop::<T>() {
-            self.guard("a destructor", || contain(|| drop(value)));
-        }
+        self.guard("a destructor", || dispose(value));
     }
 
     /// Begins a span, if the tree has a tracer; see [`Runtime::trace`].
     #[inline]
-    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> Option<SpanGuard<'_>> {
-        let place = self.place.get()?;
-        place.runtime.trace(&place.path, value, cause)
+    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> Option<impl Sized + use<'_, T>> {
+        let attachment = self.attachment.get()?;
+        attachment.runtime.trace(&attachment.path, value, cause)
     }
 }
 

@@ -4,7 +4,7 @@
 //! for creel's other crates and may change in any release.
 
 mod ages;
-mod engine;
+mod executor;
 mod gate;
 mod handover;
 mod identity;
@@ -16,17 +16,20 @@ mod pool;
 mod settings;
 mod stats;
 mod stopwatch;
+mod tracker;
 
 pub use ages::Ages;
-pub use engine::{Engine, Load};
-pub use gate::{Gate, NeedsFn, Wait};
+pub use executor::{Executor, Load};
+pub use gate::{Admission, Gate, NeedsFn, Wait};
 pub use handover::{Handover, Unfinished};
 pub use identity::Identity;
 pub use life::{Life, Stage};
-pub use life_cycle::{LifeCycle, Owned};
+pub use life_cycle::{EngineRef, LifeCycle, Owned};
 pub use meter::{Meter, NO_CALL, OTHER_CALL};
 pub use parts::Parts;
-pub use pool::{Clock, KeyHash, KeyTable, Plan, Pool, State, Worker};
-pub use settings::{Limits, Settings};
+pub use pool::{Config, Engine, EngineHandle, KeyHash, KeyTable, Plan, PlanContext, Pool, State};
+pub use pool::{Worker, pool_behind, worker_parts};
+pub use settings::Settings;
 pub use stats::{Activity, EngineStatus, Stats, Times, Timing};
 pub use stopwatch::{Busy, Stopwatch};
+pub use tracker::{Ticket, TrackedWork, WorkTracker};

@@ -6,20 +6,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{InvalidSetting, Time, contain, log_error, log_warn};
+use creel_core::{InvalidSetting, Time, catch_panic, dispose_or_log, log_error, log_warn};
 
-use crate::engine::{Engine, Load};
+use crate::executor::{Executor, Load};
 use crate::life::Stage;
 use crate::parts::Parts;
 use crate::stats::{Activity, EngineStatus};
 
+/// An engine, as a service gives it to its tree.
+#[derive(Clone, Debug)]
+pub struct EngineRef(LifeCycle);
+
 /// An engine as its tree drives it.
 #[derive(Clone)]
-pub struct LifeCycle(Arc<dyn Engine>);
+pub struct LifeCycle(Arc<dyn Executor>);
 
 impl LifeCycle {
-    /// The life cycle of this engine.
-    pub fn of(engine: &Arc<impl Engine>) -> Self {
+    /// The life cycle of a service's engine.
+    pub fn new(engine: EngineRef) -> Self {
+        engine.0
+    }
+
+    pub(crate) fn of(engine: &Arc<impl Executor>) -> Self {
         Self(engine.clone())
     }
 
@@ -30,7 +38,7 @@ impl LifeCycle {
 
     /// Refuses settings that make no sense.
     pub fn check(&self) -> Result<(), InvalidSetting> {
-        self.parts().check()
+        self.parts().settings().check().and_then(|()| self.0.check())
     }
 
     /// Starts the engine and, unless the tree is simulated, its threads.
@@ -38,7 +46,7 @@ impl LifeCycle {
         let parts = self.parts();
         parts.meter.start(self.0.threads());
         let started = self.hold().map_or(Ok(()), |_hold| {
-            self.0.clone().start()?;
+            self.0.start()?;
             let threads = if parts.identity.is_simulated() { 0 } else { parts.meter.slots().len() };
             (0..threads).try_for_each(|worker| self.spawn(worker))
         });
@@ -50,7 +58,7 @@ impl LifeCycle {
         let (Some(owner), Some(hold)) = (identity.owner(), self.hold()) else { return Ok(()) };
         let body = move || {
             let Hold(engine) = &hold;
-            if let Err(panic) = contain(|| engine.0.work(worker)) {
+            if let Err(panic) = catch_panic(|| engine.0.work(worker)) {
                 engine.fail(panic);
             }
         };
@@ -75,7 +83,7 @@ impl LifeCycle {
 
     /// Begins to refuse outsiders. Delayed work that would fall due within `budget` is due now.
     /// An engine that discards or has not started halts.
-    pub fn drain(&self, budget: Duration) {
+    pub fn refuse_outsiders(&self, budget: Duration) {
         let parts = self.parts();
         let runs = parts.life.is_started() && !parts.settings().discard_on_stop;
         parts.life.advance(if runs { Stage::Draining } else { Stage::Halted });
@@ -129,9 +137,9 @@ impl LifeCycle {
         self.parts().gate.has_waiters() && self.parts().life.take_hand_over_wanted()
     }
 
-    /// Hands over the work that will not be run; see [`Engine::hand_over`].
+    /// Hands over the work that will not be run; see [`Executor::hand_over`].
     pub fn hand_over(&self, force: bool) {
-        self.parts().identity.guard("a destructor", || contain(|| self.0.hand_over(force)));
+        self.parts().identity.guard("a destructor", || catch_panic(|| self.0.hand_over(force)));
     }
 
     /// Closes the engine, idle or not, and hands over all that is within reach.
@@ -196,7 +204,8 @@ impl LifeCycle {
 
     /// In a simulation, does one piece of work.
     pub fn step(&self, pick: u64) -> bool {
-        !self.parts().life.is_closed() && self.0.step(pick)
+        let stepped = catch_panic(|| !self.parts().life.is_closed() && self.0.step(pick));
+        stepped.map_err(|panic| self.fail(panic)).unwrap_or(true)
     }
 
     /// In a simulation, the tree's time at which the engine next has work.
@@ -224,22 +233,27 @@ impl Drop for Hold {
         }
         if parts.holders.fetch_sub(1, SeqCst) == 1 {
             engine.hand_over(true);
-            parts.identity.guard("a destructor", || contain(|| engine.0.release()));
+            parts.identity.guard("a destructor", || catch_panic(|| engine.0.release()));
         }
     }
 }
 
 /// The owner of an engine. If this is dropped outside a tree, the engine's work is handed over.
-pub struct Owned<E: Engine>(Arc<E>);
+pub struct Owned<E: Executor>(Arc<E>);
 
-impl<E: Engine> Owned<E> {
+impl<E: Executor> Owned<E> {
     /// Owns `engine`.
     pub fn new(engine: E) -> Self {
         Self(Arc::new(engine))
     }
+
+    /// What the engine's service returns from `Service::engine`.
+    pub fn engine_ref(&self) -> EngineRef {
+        EngineRef(LifeCycle::of(&self.0))
+    }
 }
 
-impl<E: Engine> Deref for Owned<E> {
+impl<E: Executor> Deref for Owned<E> {
     type Target = Arc<E>;
 
     fn deref(&self) -> &Arc<E> {
@@ -247,7 +261,7 @@ impl<E: Engine> Deref for Owned<E> {
     }
 }
 
-impl<E: Engine> Drop for Owned<E> {
+impl<E: Executor> Drop for Owned<E> {
     fn drop(&mut self) {
         let (engine, parts) = (LifeCycle::of(&self.0), self.0.parts());
         if parts.life.stage() == Stage::Counted {
@@ -255,14 +269,14 @@ impl<E: Engine> Drop for Owned<E> {
         }
         engine.close();
         if let Some(error) = engine.count_unfinished() {
-            let _ =
-                contain(move || log_error!("`{}` was dropped: {error:#}", parts.identity.path()));
+            log_error!("`{}` was dropped: {error:#}", parts.identity.path());
+            dispose_or_log(error);
         }
         engine.release();
     }
 }
 
-impl<E: Engine> fmt::Debug for Owned<E> {
+impl<E: Executor> fmt::Debug for Owned<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.parts().identity.fmt(f)
     }

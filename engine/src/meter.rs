@@ -70,6 +70,11 @@ impl Meter {
         self.slots.get().map_or(&[], Vec::as_slice)
     }
 
+    /// Work has run, which tells the wait for idle that it may have been passed on.
+    pub(crate) fn count_spell(&self) {
+        self.spells.fetch_add(1, Relaxed);
+    }
+
     /// Whether a worker has work in hand.
     pub fn is_busy(&self) -> bool {
         self.busy.load(SeqCst) > 0

@@ -1,6 +1,6 @@
+use std::fmt;
 use std::sync::Arc;
 
-use creel_core::InvalidSetting;
 use creel_core::sync::{AtomicBool, AtomicUsize, Mutex};
 
 use crate::gate::Gate;
@@ -12,7 +12,6 @@ use crate::settings::Settings;
 use crate::stats::EngineStatus;
 
 /// What every engine is made of, besides its queue. Each part knows only those before it.
-#[derive(Debug)]
 pub struct Parts {
     /// The name, the tree and the service.
     pub identity: Arc<Identity>,
@@ -24,8 +23,8 @@ pub struct Parts {
     pub gate: Gate,
     /// The way out for unfinished work.
     pub handover: Handover,
-    /// With what is wrong with them. Only the builder changes these.
-    settings: Mutex<(Settings, Result<(), InvalidSetting>)>,
+    /// Only the builder changes these.
+    settings: Mutex<Settings>,
     /// The engine's threads that have not ended, and one for its owner.
     pub(crate) holders: AtomicUsize,
     pub(crate) owner_holds: AtomicBool,
@@ -38,19 +37,19 @@ impl Parts {
         let life = Arc::new(Life::new(identity.clone()));
         let meter = Arc::new(Meter::new(life.clone()));
         let (gate, handover) = (Gate::new(meter.clone()), Handover::new(life.clone()));
-        let settings = Mutex::new((Settings::new(0, 0), Ok(())));
+        let settings = Mutex::new(Settings::new(0, 0));
         let (holders, owner_holds) = (AtomicUsize::new(1), AtomicBool::new(true));
         Self { identity, life, meter, gate, handover, settings, holders, owner_holds }
     }
 
-    /// Takes a builder's settings. An error in them, or in the engine's `own`, makes `init` fail.
-    pub fn configure(&self, settings: Settings, own: Result<(), InvalidSetting>) {
-        self.gate.set_limits(settings.limits);
-        *self.settings.lock() = (settings, settings.check().and(own));
+    /// Takes a builder's settings.
+    pub fn configure(&self, settings: Settings) {
+        self.gate.set_limits(settings.capacity, settings.headroom);
+        *self.settings.lock() = settings;
     }
 
     pub(crate) fn settings(&self) -> Settings {
-        self.settings.lock().0
+        *self.settings.lock()
     }
 
     /// Adds to an engine's own counters what the parts know. `describe` names a call by its number.
@@ -60,6 +59,7 @@ impl Parts {
         describe: impl Fn(u64) -> String,
     ) -> EngineStatus {
         status.totals.refused = self.gate.refused();
+        status.totals.generation = self.identity.generation();
         status.running.extend(self.meter.running(describe));
         if self.life.stage() == Stage::Counted {
             let EngineStatus { totals, event_types, groups, .. } = &mut status;
@@ -70,8 +70,10 @@ impl Parts {
         }
         status
     }
+}
 
-    pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
-        self.settings.lock().1.clone()
+impl fmt::Debug for Parts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.identity.fmt(f)
     }
 }

@@ -31,10 +31,13 @@ pub struct Stats {
     pub waiting: Timing,
     /// From the start of a run to its end.
     pub handling: Timing,
+    /// Tells an engine or a group from an earlier one with the same name, whose counters it does not
+    /// continue.
+    pub generation: u64,
 }
 
 impl Stats {
-    #[doc(hidden)]
+    /// Adds `part`'s counters and times to these.
     pub fn absorb(&mut self, part: &Stats) {
         self.accepted += part.accepted;
         self.finished += part.finished;
@@ -89,7 +92,7 @@ impl Timing {
         (self.samples > 0).then(|| self.total.div_f64(self.samples as f64))
     }
 
-    #[doc(hidden)]
+    /// Adds a sample.
     pub fn record(&mut self, sample: Duration) {
         self.absorb(Timing { samples: 1, total: sample, max: sample });
     }
@@ -117,7 +120,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    #[doc(hidden)]
+    /// An activity that waits for none of creel's own waits.
     pub fn new(what: String, thread: String, elapsed: Duration) -> Self {
         Self { what, thread, elapsed, waits_for: None }
     }
@@ -151,4 +154,23 @@ pub struct EngineStatus {
     pub late: u64,
     /// Machines that were not in a final state when their router ended.
     pub unfinished_machines: u64,
+    /// User code is stuck under the engine's lock, so the counters could not be read, and are zero.
+    pub lacks_counters: bool,
+}
+
+impl EngineStatus {
+    /// Adds the counters of a later engine at the same path, but for its groups. The first engine's
+    /// generation stays.
+    pub fn absorb(&mut self, later: &EngineStatus) {
+        if self.totals.generation == 0 {
+            self.totals.generation = later.totals.generation;
+        }
+        self.totals.absorb(&later.totals);
+        for (name, stats) in &later.event_types {
+            self.event_types.entry(name.clone()).or_default().absorb(stats);
+        }
+        self.missed += later.missed;
+        self.late += later.late;
+        self.unfinished_machines += later.unfinished_machines;
+    }
 }

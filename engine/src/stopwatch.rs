@@ -52,11 +52,11 @@ impl Stopwatch {
     }
 
     /// The worker takes work in hand, until the guard is dropped. It must look whether the engine
-    /// has halted afterwards, or under the lock that [`Engine::with_load`](crate::Engine) takes.
+    /// has halted afterwards, or under the lock that `Executor::with_load` takes.
     #[inline]
     pub fn enter<'a>(&self, meter: &'a Meter) -> Busy<'a> {
         self.slot.seen_at.store(Time::NEVER.0, Relaxed);
-        meter.spells.fetch_add(1, Relaxed);
+        meter.count_spell();
         meter.busy.fetch_add(1, SeqCst);
         Busy { meter, worker: self.worker }
     }

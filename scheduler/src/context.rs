@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Awaited, Needs, Runtime, WaitError, note_held_value};
-use creel_engine::{Parts, Pool, Stage, State};
+use creel_core::{Awaited, Needs, WaitError, note_held_value, wait_until};
+use creel_engine::{EngineHandle, Parts, Pool, Stage, pool_behind};
 
 use crate::error::JobError;
 use crate::id::JobId;
@@ -18,8 +18,12 @@ use crate::outcome::Outcome;
 use crate::plan::NOTIFYING;
 
 /// The scheduler that a job is in.
+pub(crate) fn engine_of(job: &JobShared) -> &EngineHandle<JobTable> {
+    job.body.engine().downcast_ref().expect("a job holds its engine")
+}
+
 pub(crate) fn pool_of(job: &JobShared) -> &Arc<Pool<JobTable>> {
-    job.body.pool().downcast_ref().expect("a job holds its pool")
+    pool_behind(engine_of(job))
 }
 
 /// A running job's view of itself. It is cheap to clone.
@@ -84,7 +88,7 @@ impl JobContext {
     fn wait(&self, timeout: Duration, is_over: impl Fn() -> bool) -> Result<(), WaitError> {
         let Parts { identity, life, .. } = &pool_of(&self.0).parts;
         let is_over = || (is_over() || self.is_interrupted()).then_some(());
-        Runtime::wait(identity.runtime().map(|tree| &**tree), &life.interrupts, timeout, is_over)
+        wait_until(identity.runtime(), &life.interrupts, timeout, is_over)
     }
 
     /// Says how far the job is, from 0 to 1; other values are clamped, and NaN is ignored. A listener
@@ -119,12 +123,12 @@ impl JobContext {
 
     /// Nothing follows a job's final state.
     fn notify(&self, notification: Notification) {
-        let pool = pool_of(&self.0);
-        let mut state = pool.lock();
-        if state.plan.has_job_listener && !self.0.state().is_final() {
-            state.plan.notifications.push_back(notification);
-            pool.unlock_and_wake(state);
-        }
+        engine_of(&self.0).update(|table, _| {
+            let is_heard = table.listeners.on_job.is_some() && !self.0.state().is_final();
+            if is_heard {
+                table.notifications.push_back(notification);
+            }
+        });
     }
 }
 
@@ -162,14 +166,14 @@ impl<T: 'static> Completion<T> {
 
 impl<T> Drop for Completion<T> {
     fn drop(&mut self) {
-        let (pool, number) = (pool_of(&self.cx.0), self.cx.id().number);
-        let mut state = pool.lock();
-        let State { plan, clock, .. } = &mut *state;
-        plan.entry(number).has_completion = false;
-        let ended = plan.release(number, self.result, clock).filter(|_| plan.stage < Stage::Closed);
-        plan.notifications.extend(ended.map(|entry| Notification::Deliver(entry.shared)));
-        pool.unlock_and_wake(state);
-        pool.parts.life.notify_idle();
+        let (engine, number) = (engine_of(&self.cx.0), self.cx.id().number);
+        engine.update(|table, cx| {
+            table.entry(number).has_completion = false;
+            let ended =
+                table.release(number, self.result, cx).filter(|_| table.stage < Stage::Closed);
+            table.notifications.extend(ended.map(|entry| Notification::Deliver(entry.shared)));
+        });
+        engine.notify_waiters();
     }
 }
 

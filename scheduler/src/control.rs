@@ -7,16 +7,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{Awaited, WaitError};
-use creel_engine::Stage;
+use creel_engine::{EngineHandle, Stage, pool_behind};
 
-use crate::context::pool_of;
+use crate::context::{engine_of, pool_of};
 use crate::error::JobError;
 use crate::id::{JobId, JobInfo};
 use crate::job_shared::JobShared;
-use crate::job_table::Cancellation;
+use crate::job_table::{Cancellation, JobTable};
 use crate::notification::Notification;
 use crate::outcome::Outcome;
 use crate::state::{Cancel, JobState};
+
+/// Makes a change that running jobs and waiting threads have to notice.
+pub(crate) fn interrupt<R>(
+    engine: &EngineHandle<JobTable>,
+    change: impl FnOnce(&mut JobTable) -> R,
+) -> R {
+    let answer = engine.update(|table, _| change(table));
+    pool_behind(engine).parts.life.interrupts.notify();
+    engine.notify_waiters();
+    answer
+}
 
 /// Watches, cancels, pauses and resumes a job. It is cheap to clone.
 #[derive(Clone)]
@@ -41,13 +52,7 @@ impl JobControl {
     /// Cancels the job. A cancel and a start are decided one after the other, never both.
     #[doc(alias = "kill")]
     pub fn cancel(&self) -> Cancellation {
-        let pool = pool_of(&self.0);
-        let mut state = pool.lock();
-        let cancellation = state.plan.interrupt(self.id().number, Cancel.into());
-        pool.unlock_and_wake(state);
-        pool.parts.life.interrupts.notify();
-        pool.parts.life.notify_idle();
-        cancellation
+        interrupt(engine_of(&self.0), |table| table.interrupt(self.id().number, Cancel.into()))
     }
 
     /// Keeps a job from starting, and lets later ones pass it. One that is running waits at its
@@ -63,12 +68,7 @@ impl JobControl {
     }
 
     fn set_paused(&self, paused: bool) {
-        let pool = pool_of(&self.0);
-        let mut state = pool.lock();
-        state.plan.pause_job(self.id().number, paused);
-        pool.unlock_and_wake(state);
-        pool.parts.life.interrupts.notify();
-        pool.parts.life.notify_room();
+        interrupt(engine_of(&self.0), |table| table.pause_job(self.id().number, paused));
     }
 
     /// Waits at most `timeout` for the job's final state. In a callback that is an error if the job

@@ -1,12 +1,12 @@
-use creel_core::WaitError;
+use creel_core::{WaitError, chain_text};
 
 /// A job has no result.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum JobError {
     /// Its last attempt returned this error, or panicked.
-    #[error("the job failed: {0:#}")]
-    Failed(anyhow::Error),
+    #[error("the job failed: {}", chain_text(.0))]
+    Failed(#[source] anyhow::Error),
     /// It was [detached](crate::Job::detached), and its completion was dropped.
     #[error("the job's completion was dropped")]
     CompletionDropped,
@@ -31,7 +31,8 @@ impl JobError {
     /// The job's own error, with its chain of causes, if it [failed](Self::Failed). Otherwise this error.
     ///
     /// ```
-    /// # use creel_scheduler::JobError;
+    /// use creel::JobError;
+    ///
     /// let failed = JobError::Failed(anyhow::Error::new(std::fmt::Error).context("no report"));
     /// let cause = failed.into_cause();
     /// assert!(cause.to_string() == "no report" && cause.is::<std::fmt::Error>());

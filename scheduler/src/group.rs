@@ -118,6 +118,10 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    pub(crate) fn is_full(&self) -> bool {
+        self.queued() >= self.limits.max_queued
+    }
+
     pub(crate) fn queued(&self) -> usize {
         self.queue.len() + self.others.len() - self.running
     }
@@ -132,6 +136,7 @@ pub(crate) struct Groups {
     /// The longest idle first.
     idle: SlotQueue,
     pub(crate) keep_idle: usize,
+    ever_opened: u64,
     /// Changes for the listener, if there is one.
     pub(crate) changes: Option<Vec<(SmolStr, GroupChange)>>,
 }
@@ -144,6 +149,7 @@ impl Groups {
             virtual_now: Time::ZERO,
             idle: SlotQueue::new(),
             keep_idle: usize::MAX,
+            ever_opened: 0,
             changes: None,
         }
     }
@@ -163,6 +169,9 @@ impl Groups {
         }
         let name: SmolStr = name.into();
         self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
+        let mut stats = Stats::default();
+        self.ever_opened += 1;
+        stats.generation = self.ever_opened;
         let group = Group {
             limits,
             queue: SmallSet::new(),
@@ -171,7 +180,7 @@ impl Groups {
             paused: false,
             pinned: false,
             destroyed: false,
-            stats: Stats::default(),
+            stats,
             standing: Standing::None,
         };
         self.table.insert(hash, name, group)

@@ -1,13 +1,14 @@
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::pause_for;
 use creel_core::{InvalidSetting, Needs, Reason, Refused, WaitError};
-use creel_engine::{EngineStatus, Limits, NeedsFn, Pool, Stage, State, Wait};
+use creel_engine::{
+    Admission, EngineHandle, EngineStatus, NeedsFn, Pool, Stage, State, Wait, pool_behind,
+};
 
-use crate::context::{JobContext, pool_of};
-use crate::control::{JobControl, JobHandle};
+use crate::context::{JobContext, engine_of};
+use crate::control::{JobControl, JobHandle, interrupt};
 use crate::group::{Group, GroupInfo, GroupLimits};
 use crate::id::{JobId, JobInfo};
 use crate::job::Job;
@@ -26,19 +27,19 @@ type Submitted<T> = Result<JobHandle<T>, Refused<Job<T>>>;
 /// and works before the scheduler has started.
 ///
 /// In [`Mode::Fifo`](crate::Mode::Fifo), every group name stands for the one group.
-#[derive(Clone)]
-pub struct SchedulerHandle(Arc<Pool<JobTable>>);
+#[derive(Clone, Debug)]
+pub struct SchedulerHandle(pub(crate) EngineHandle<JobTable>);
 
 impl JobContext {
     /// The scheduler's handle, to submit more jobs with.
     pub fn scheduler(&self) -> SchedulerHandle {
-        SchedulerHandle::new(pool_of(&self.0))
+        SchedulerHandle(engine_of(&self.0).clone())
     }
 }
 
 impl SchedulerHandle {
-    pub(crate) fn new(pool: &Arc<Pool<JobTable>>) -> Self {
-        Self(pool.clone())
+    fn pool(&self) -> &Arc<Pool<JobTable>> {
+        pool_behind(&self.0)
     }
 
     /// Submits a job that runs once, in the named group, as [`submit_job`](Self::submit_job) does.
@@ -100,7 +101,7 @@ impl SchedulerHandle {
 
     fn group_of<T>(&self, job: &Job<T>) -> String {
         job.group.clone().unwrap_or_else(|| {
-            let group_by = self.0.lock().plan.grouping.group_by.clone();
+            let group_by = self.pool().lock().plan.grouping.group_by.clone();
             let no_labels = Labels::new();
             let labels = job.options.as_ref().map_or(&no_labels, |options| &options.labels);
             group_by.map_or_else(|| "default".to_owned(), |group_by| group_by(labels))
@@ -110,75 +111,71 @@ impl SchedulerHandle {
     /// Asks the factory, outside the lock.
     fn first_limits(&self, name: &str) -> Result<GroupLimits, InvalidSetting> {
         let (name, factory) = {
-            let plan = &self.0.lock().plan;
+            let plan = &self.pool().lock().plan;
             (plan.group_name(name), plan.grouping.limits.clone())
         };
         factory.map_or_else(GroupLimits::default, |factory| factory(name)).check()
     }
 
     fn admit<T: Send + 'static>(&self, name: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
-        let (parts, gate) = (&self.0.parts, &self.0.parts.gate);
-        let admitted = gate.admit(
-            "Job",
-            job,
-            wait,
-            || self.room_needs(name),
-            |job, may_exceed| {
-                let mut state = self.0.lock();
-                let mut slot = state.plan.find_group(name);
-                let mut limits = GroupLimits::default();
-                let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
-                if is_new && state.plan.grouping.limits.is_some() {
-                    drop(state);
-                    match self.first_limits(name) {
-                        Ok(first) => limits = first,
-                        Err(_) => return Err((job, Reason::InvalidLimits)),
-                    }
-                    state = self.0.lock();
-                    slot = state.plan.find_group(name);
+        let (pool, mut invalid) = (self.pool(), None);
+        let attempt = |job: Job<T>, admission: Admission<'_>| {
+            let mut state = pool.lock();
+            let mut slot = state.plan.find_group(name);
+            let mut limits = GroupLimits::default();
+            let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
+            if is_new && state.plan.grouping.limits.is_some() {
+                drop(state);
+                match self.first_limits(name).map_err(|error| invalid = Some(error)) {
+                    Ok(first) => limits = first,
+                    Err(()) => return Err((job, Reason::InvalidLimits)),
                 }
-                let State { plan, clock, .. } = &mut *state;
-                // A listener that is far behind holds submitters back.
-                let depth =
-                    plan.jobs.len() + plan.notifications.len().saturating_sub(MAX_NOTIFICATIONS);
-                let mut checked = gate.check(may_exceed, depth, 1, parts.gate.limits());
-                if let Some(group) = slot.map(|slot| &plan.groups.table[slot]) {
-                    let queue = Limits { capacity: group.limits.max_queued, headroom: usize::MAX };
-                    checked =
-                        checked.and_then(|()| gate.check(may_exceed, group.queued(), 1, queue));
+                state = pool.lock();
+                slot = state.plan.find_group(name);
+            }
+            let State { plan, cx, .. } = &mut *state;
+            // A listener that is far behind holds submitters back.
+            let depth =
+                plan.jobs.len() + plan.notifications.len().saturating_sub(MAX_NOTIFICATIONS);
+            let is_group_full = slot.is_some_and(|slot| plan.groups.table[slot].is_full());
+            match admission.check(depth, 1) {
+                Err(reason) => return Err((job, reason)),
+                Ok(()) if is_group_full && !admission.may_exceed() => {
+                    return Err((job, Reason::Full));
                 }
-                if let Err(reason) = checked {
-                    return Err((job, reason));
-                }
-                let slot =
-                    slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
-                let group = plan.groups.table.key(slot).clone();
-                let id = JobId { group, number: plan.stats.accepted + 1 };
-                let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.work));
-                plan.accept(shared.clone(), slot, job.priority, job.options, clock);
-                let is_ahead =
-                    shared.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
-                self.0.unlock_and_wake(state);
-                if is_ahead {
-                    self.keep_pace();
-                }
-                Ok(JobHandle::new(shared))
-            },
-        );
-        admitted.inspect_err(|_| {
-            let plan = &mut self.0.lock().plan;
+                Ok(()) => {}
+            }
+            let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
+            let group = plan.groups.table.key(slot).clone();
+            let id = JobId { group, number: plan.stats.accepted + 1 };
+            let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.work));
+            plan.accept(shared.clone(), slot, job.priority, job.options, cx);
+            let is_ahead =
+                shared.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
+            pool.unlock_and_wake(state);
+            if is_ahead {
+                self.keep_pace();
+            }
+            Ok(JobHandle::new(shared))
+        };
+        let admitted = pool.parts.gate.admit("Job", job, wait, || self.room_needs(name), attempt);
+        admitted.map_err(|refused| {
+            let plan = &mut pool.lock().plan;
             plan.find_group(name).inspect(|&slot| plan.groups.table[slot].stats.refused += 1);
+            invalid
+                .into_iter()
+                .fold(refused, |refused, error| refused.with_detail(format!("the group's {error}")))
         })
     }
 
     /// A full group gets room when one of its jobs starts, and a full scheduler when any job ends.
     fn room_needs(&self, name: &str) -> NeedsFn {
-        let (pool, name, pool_needs) = (self.0.clone(), name.to_owned(), self.0.room_needs());
+        let (pool, name, pool_needs) =
+            (self.pool().clone(), name.to_owned(), self.pool().room_needs());
         Box::new(move || {
             let group_needs = |plan: &JobTable| {
                 let slot = plan.find_group(&name)?;
-                let group =
-                    Some(&plan.groups.table[slot]).filter(|g| g.queued() >= g.limits.max_queued)?;
+                let group = Some(&plan.groups.table[slot]).filter(|group| group.is_full())?;
                 Some(match group.paused || group.queue.is_empty() {
                     true => Needs::Any(Vec::new()),
                     false => plan.start_needs(slot, &pool.parts.meter),
@@ -193,11 +190,12 @@ impl SchedulerHandle {
     /// gains nothing, and once it outgrows the caches each costs several times as much.
     #[cold]
     fn keep_pace(&self) {
-        let has_threads = self.0.parts.life.is_started() && !self.0.parts.identity.is_simulated();
+        let has_threads =
+            self.pool().parts.life.is_started() && !self.pool().parts.identity.is_simulated();
         let mut finished = None;
         for _ in 0..if has_threads { 16 } else { 0 } {
             let (now, backlog) = {
-                let plan = &self.0.lock().plan;
+                let plan = &self.pool().lock().plan;
                 (plan.stats.finished, plan.jobs.len())
             };
             if backlog == 0 || finished.replace(now).is_some_and(|before| now - before < 8) {
@@ -209,7 +207,7 @@ impl SchedulerHandle {
 
     /// A job that is under way or in the history. Looking creates nothing.
     pub fn job(&self, id: &JobId) -> Option<JobInfo> {
-        let plan = &self.0.lock().plan;
+        let plan = &self.pool().lock().plan;
         let live = plan.jobs.get(id.number).map(|entry| entry.shared.info());
         let past = || plan.history.iter().rfind(|info| info.id.number == id.number).cloned();
         live.or_else(past).filter(|info| info.id == *id)
@@ -217,7 +215,7 @@ impl SchedulerHandle {
 
     /// The control of a job that is under way.
     pub fn control(&self, id: &JobId) -> Option<JobControl> {
-        let plan = &self.0.lock().plan;
+        let plan = &self.pool().lock().plan;
         let entry = plan.jobs.get(id.number).filter(|entry| entry.shared.id == *id)?;
         Some(JobControl(entry.shared.clone()))
     }
@@ -225,7 +223,7 @@ impl SchedulerHandle {
     /// The groups, sorted by name.
     pub fn groups(&self) -> Vec<GroupInfo> {
         let mut all: Vec<_> = {
-            let groups = &self.0.lock().plan.groups;
+            let groups = &self.pool().lock().plan.groups;
             groups.table.iter().map(|(slot, ..)| groups.info(slot)).collect()
         };
         all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -234,7 +232,7 @@ impl SchedulerHandle {
 
     /// One group. Looking creates nothing.
     pub fn group(&self, name: &str) -> Option<GroupInfo> {
-        let plan = &self.0.lock().plan;
+        let plan = &self.pool().lock().plan;
         plan.find_group(name).map(|slot| plan.groups.info(slot))
     }
 
@@ -268,37 +266,32 @@ impl SchedulerHandle {
         first_limits: Option<GroupLimits>,
         change: impl FnOnce(&mut Group, bool),
     ) {
-        let mut state = self.0.lock();
-        let plan = &mut state.plan;
-        let first_limits = first_limits.filter(|_| !self.0.parts.life.is_closed());
-        let opened = first_limits.map(|limits| plan.open_group(name, limits));
-        if let Some(slot) = opened.or_else(|| plan.find_group(name)) {
-            change(&mut plan.groups.table[slot], plan.stage != Stage::Open);
-            plan.place(slot);
-        }
-        self.0.unlock_and_wake(state);
-        self.0.parts.life.notify_room();
+        interrupt(&self.0, |table| {
+            let first_limits = first_limits.filter(|_| !self.pool().parts.life.is_closed());
+            let opened = first_limits.map(|limits| table.open_group(name, limits));
+            if let Some(slot) = opened.or_else(|| table.find_group(name)) {
+                change(&mut table.groups.table[slot], table.stage != Stage::Open);
+                table.place(slot);
+            }
+        });
     }
 
     /// Cancels all of a group's jobs, and forgets its limits and its pause. The group goes once its
     /// running attempts have returned. False if there is no such group.
     pub fn destroy_group(&self, name: &str) -> bool {
-        let mut state = self.0.lock();
-        let plan = &mut state.plan;
-        let Some(slot) = plan.find_group(name) else { return false };
-        let group = &mut plan.groups.table[slot];
-        // Pinned until its jobs are cancelled, or the last of them would free the slot.
-        (group.destroyed, group.paused, group.pinned) = (true, false, true);
-        let queued = group.queue.iter().map(|(_, number)| number);
-        for number in queued.chain(group.others.iter()).collect::<Vec<_>>() {
-            plan.interrupt(number, Cancel.into());
-        }
-        plan.groups.table[slot].pinned = false;
-        plan.place(slot);
-        self.0.unlock_and_wake(state);
-        self.0.parts.life.interrupts.notify();
-        self.0.parts.life.notify_idle();
-        true
+        interrupt(&self.0, |plan| {
+            let Some(slot) = plan.find_group(name) else { return false };
+            let group = &mut plan.groups.table[slot];
+            // Pinned until its jobs are cancelled, or the last of them would free the slot.
+            (group.destroyed, group.paused, group.pinned) = (true, false, true);
+            let queued = group.queue.iter().map(|(_, number)| number);
+            for number in queued.chain(group.others.iter()).collect::<Vec<_>>() {
+                plan.interrupt(number, Cancel.into());
+            }
+            plan.groups.table[slot].pinned = false;
+            plan.place(slot);
+            true
+        })
     }
 
     /// Waits until nothing is pending or running.
@@ -318,17 +311,11 @@ impl SchedulerHandle {
     ///
     /// A stop waits for follow-ups, so work that submits itself again should check this first.
     pub fn is_stopping(&self) -> bool {
-        self.0.parts.life.is_stopping()
+        self.0.is_stopping()
     }
 
     /// The engine's counters, and the callbacks that are running.
     pub fn status(&self) -> EngineStatus {
-        self.0.full_status()
-    }
-}
-
-impl fmt::Debug for SchedulerHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SchedulerHandle").field(&self.0.parts.identity.path()).finish()
+        self.0.status()
     }
 }

@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use creel_core::Signal;
 use creel_core::sync::Ordering::{Release, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64};
-use creel_core::{Signal, contain, log_error};
 use creel_state::State;
 
 use crate::error::JobError;
@@ -75,13 +75,6 @@ impl JobShared {
             _ => None,
         }
     }
-
-    /// Drops one of the job's own values. As with the job's other failures, a panic is only logged.
-    pub(crate) fn dispose<T>(&self, value: T) {
-        if let Err(panic) = contain(|| drop(value)) {
-            log_error!("a destructor in job `{}` {panic}", self.id);
-        }
-    }
 }
 
 /// How an attempt has ended. Of a hand-off's result and its completion's, the greater counts.
@@ -96,12 +89,12 @@ pub(crate) enum AttemptResult {
 
 /// The half of a job that knows the type of its result.
 pub(crate) trait ErasedJob: Send + Sync + 'static {
-    /// The job's `Arc<Pool<JobTable>>`.
-    fn pool(&self) -> &dyn Any;
+    /// The job's `EngineHandle<JobTable>`.
+    fn engine(&self) -> &dyn Any;
     /// The job's `Outcome<T>`.
     fn outcome(&self) -> &dyn Any;
     fn attempt(&self, job: &Arc<JobShared>) -> AttemptResult;
-    fn drop_work(&self, job: &JobShared);
+    fn drop_work(&self);
     /// Gives the outcome to `on_complete`'s callback, if that is set and has not had it.
     fn call_back(&self, job: &JobShared);
 }

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Time};
-use creel_engine::{Clock, KeyHash, Stage, Stats};
+use creel_engine::{KeyHash, PlanContext, Stage, Stats};
 
 use crate::group::{GroupLimits, Groups, Rank};
 use crate::id::{JobId, JobInfo};
 use crate::id_map::IdMap;
 use crate::job_shared::{AttemptResult, JobShared};
 use crate::mode::{FIFO_GROUP, Grouping, Mode};
-use crate::notification::{Labels, Notification};
+use crate::notification::{Labels, Listeners, Notification};
 use crate::state::{Cancel, Expire, Fail, JobEvent, JobState, Queue, Retry, Start, Succeed};
+
+pub(crate) type Context = PlanContext<(JobId, Labels)>;
 
 /// What a cancel has achieved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +85,8 @@ pub(crate) struct JobTable {
     /// In the order in which the jobs ended.
     pub(crate) history: VecDeque<JobInfo>,
     pub(crate) keep_history: usize,
-    pub(crate) has_job_listener: bool,
+    /// Cloned out of the lock to be called.
+    pub(crate) listeners: Listeners,
     pub(crate) grouping: Grouping,
 }
 
@@ -107,7 +110,7 @@ impl JobTable {
             stats: Stats::default(),
             history: VecDeque::new(),
             keep_history: 0,
-            has_job_listener: false,
+            listeners: Listeners::default(),
             grouping: Grouping::default(),
         }
     }
@@ -149,10 +152,10 @@ impl JobTable {
         group: u32,
         priority: i32,
         options: Option<Box<JobOptions>>,
-        clock: &mut Clock,
+        cx: &mut Context,
     ) {
         let number = shared.id.number;
-        let is_sampled = clock.now_if_sampled().is_some();
+        let is_sampled = cx.now_if_sampled().is_some();
         let timeout = options.as_ref().map(|options| options.queue_timeout);
         let entry = Entry {
             shared,
@@ -160,8 +163,8 @@ impl JobTable {
             group,
             priority,
             options,
-            timer: self.set_timer(number, timeout, clock),
-            since: clock.recent(),
+            timer: self.set_timer(number, timeout, cx),
+            since: cx.recent(),
             is_sampled,
             cause: Cause::current(),
             has_worker: false,
@@ -183,10 +186,10 @@ impl JobTable {
         &mut self,
         number: u64,
         delay: Option<Duration>,
-        clock: &mut Clock,
+        cx: &mut Context,
     ) -> Option<DeadlineKey> {
         let delay = delay.filter(|&delay| delay != Duration::MAX)?;
-        Some(self.timers.insert(clock.now() + delay, number))
+        Some(self.timers.insert(cx.now() + delay, number))
     }
 
     pub(crate) fn entry(&mut self, number: u64) -> &mut Entry {
@@ -203,7 +206,7 @@ impl JobTable {
             entry.timer.take().map(|timer| self.timers.remove(timer));
         }
         entry.shared.set_state(to);
-        if self.has_job_listener {
+        if self.listeners.on_job.is_some() {
             self.notifications.push_back(Notification::State(entry.shared.id.clone(), from, to));
         }
         if entry.state.is_final() {
@@ -244,7 +247,7 @@ impl JobTable {
     }
 
     /// Begins an attempt of a job that its group has given a slot.
-    pub(crate) fn start(&mut self, number: u64, clock: &mut Clock) -> &Entry {
+    pub(crate) fn start(&mut self, number: u64, cx: &mut Context) -> &Entry {
         let draining = self.stage != Stage::Open;
         let entry = self.entry(number);
         (entry.has_worker, entry.result, entry.last_attempt) =
@@ -252,11 +255,11 @@ impl JobTable {
         entry.shared.attempts.store(entry.shared.attempts.load(Relaxed) + 1, Relaxed);
         let timeout = entry.options.as_ref().map(|options| options.run_timeout);
         if entry.is_sampled {
-            let (group, waited) = (entry.group, clock.now() - entry.since);
+            let (group, waited) = (entry.group, cx.now() - entry.since);
             self.count(group, |stats| stats.waiting.record(waited));
         }
         self.fire(number, Start.into());
-        let timer = self.set_timer(number, timeout, clock);
+        let timer = self.set_timer(number, timeout, cx);
         let entry = self.entry(number);
         entry.timer = timer;
         entry
@@ -267,7 +270,7 @@ impl JobTable {
         &mut self,
         number: u64,
         result: AttemptResult,
-        clock: &mut Clock,
+        cx: &mut Context,
     ) -> Option<Entry> {
         let entry = self.entry(number);
         entry.result = entry.result.max(result);
@@ -277,13 +280,13 @@ impl JobTable {
         let (group, result) = (entry.group, entry.result);
         let options = entry.options.as_ref().filter(|_| result <= AttemptResult::Failed);
         let backoff = options.and_then(|options| options.retry.delay(entry.shared.info().attempts));
-        let is_late = entry.timer.is_some_and(|timer| clock.has_reached(timer.time()));
+        let is_late = entry.timer.is_some_and(|timer| cx.has_reached(timer.time()));
         let is_open = !entry.state.is_final();
         // The job would be tried again, but for the stop.
         let cut_short = is_open && !is_late && entry.last_attempt && backoff.is_some();
         let is_stopped = match result {
-            AttemptResult::None => clock.stage() >= Stage::Halted,
-            AttemptResult::Failed => clock.stage() >= Stage::Interrupted,
+            AttemptResult::None => cx.stage() >= Stage::Halted,
+            AttemptResult::Failed => cx.stage() >= Stage::Interrupted,
             _ => false,
         };
         let is_unfinished = cut_short || (is_open && is_stopped);
@@ -307,9 +310,9 @@ impl JobTable {
             return self.remove(number);
         }
         if self.stage != Stage::Open {
-            self.requeue(number, clock);
+            self.requeue(number, cx);
         } else {
-            let time = clock.now() + backoff.unwrap_or_default();
+            let time = cx.now() + backoff.unwrap_or_default();
             self.entry(number).timer = Some(self.timers.insert(time, number));
             self.place(group);
         }
@@ -349,18 +352,18 @@ impl JobTable {
 
     /// Ends the backoffs and enforces the timeouts that are due.
     #[inline]
-    pub(crate) fn fire_timers(&mut self, clock: &mut Clock) {
-        while clock.has_reached(self.timers.next_time()) {
+    pub(crate) fn fire_timers(&mut self, cx: &mut Context) {
+        while cx.has_reached(self.timers.next_time()) {
             let Some((_, number)) = self.timers.pop_due(Time::NEVER) else { break };
             match self.entry(number).state {
-                JobState::WaitForRetry => self.requeue(number, clock),
+                JobState::WaitForRetry => self.requeue(number, cx),
                 _ => _ = self.interrupt(number, Expire.into()),
             }
         }
     }
 
-    pub(crate) fn requeue(&mut self, number: u64, clock: &mut Clock) {
-        self.entry(number).since = clock.now();
+    pub(crate) fn requeue(&mut self, number: u64, cx: &mut Context) {
+        self.entry(number).since = cx.now();
         self.fire(number, Queue.into());
         self.file(number);
     }

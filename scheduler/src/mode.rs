@@ -52,9 +52,3 @@ pub(crate) struct Grouping {
     pub(crate) group_by: Option<Arc<GroupBy>>,
     pub(crate) limits: Option<Arc<FirstLimits>>,
 }
-
-impl Grouping {
-    pub(crate) fn take_functions(&mut self) -> Grouping {
-        std::mem::replace(self, Grouping { mode: self.mode, ..Grouping::default() })
-    }
-}

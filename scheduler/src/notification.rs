@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{contain, log_error, log_warn};
-use creel_engine::Identity;
+use creel_core::{catch_panic, log_error, log_warn};
 use smol_str::SmolStr;
 
 use crate::group::GroupChange;
@@ -47,21 +46,19 @@ pub(crate) enum Notification {
 pub(crate) type Labels = BTreeMap<String, String>;
 type OnJob = dyn Fn(&JobId, JobUpdate<'_>) + Send + Sync;
 type OnGroup = dyn Fn(&str, GroupChange) + Send + Sync;
-type OnUnfinished = dyn Fn(JobId, Labels) -> anyhow::Result<()> + Send + Sync;
 
 #[derive(Clone, Default)]
-pub(crate) struct Callbacks {
+pub(crate) struct Listeners {
     pub(crate) on_job: Option<Arc<OnJob>>,
     pub(crate) on_group: Option<Arc<OnGroup>>,
-    pub(crate) on_unfinished: Option<Arc<OnUnfinished>>,
 }
 
-impl Callbacks {
+impl Listeners {
     /// A listener's panic is logged, and silences nobody.
-    pub(crate) fn notify(&self, notification: Notification, identity: &Identity) {
+    pub(crate) fn notify(&self, notification: Notification, path: &str) {
         let job =
             |id: &JobId, update: JobUpdate<'_>| self.on_job.iter().for_each(|f| f(id, update));
-        let notified = contain(|| match notification {
+        let notified = catch_panic(|| match notification {
             Notification::State(id, from, to) => job(&id, JobUpdate::State { from, to }),
             Notification::Progress(shared) => {
                 shared.progress_is_news.store(false, SeqCst);
@@ -73,12 +70,12 @@ impl Callbacks {
             }
             Notification::Failure(id, how) => log_warn!("job `{id}` failed: {how}"),
             Notification::Deliver(shared) => {
-                shared.body.drop_work(&shared);
+                shared.body.drop_work();
                 shared.body.call_back(&shared);
             }
         });
         if let Err(panic) = notified {
-            log_error!("a listener of `{}` {panic}", identity.path());
+            log_error!("a listener of `{path}` {panic}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::mem;
 
 use creel_core::sync::Mutex;
-use creel_core::{Cause, Panic, catch, log_warn, storable};
+use creel_core::{Cause, Panic, catch, chain_text, dispose_or_log, log_warn, storable};
 use creel_engine::{Parts, Stage};
 
 use crate::error::JobError;
@@ -55,7 +55,7 @@ impl<T: 'static> Outcome<T> {
             && !job.state().is_final()
             && parts.life.stage() < Stage::Interrupted
         {
-            log_warn!("job `{}` failed: {error:#}", job.id);
+            log_warn!("job `{}` failed: {}", job.id, chain_text(error));
         }
         let mut result = Some(result.map_err(storable));
         let mut slots = self.0.lock();
@@ -63,7 +63,7 @@ impl<T: 'static> Outcome<T> {
             mem::swap(&mut slots.result, &mut result);
         }
         drop(slots);
-        job.dispose(result);
+        dispose_or_log(result);
         kind
     }
 
@@ -74,7 +74,7 @@ impl<T: 'static> Outcome<T> {
         drop(slots);
         match (job.interruption(), result) {
             (Some(interruption), result) => {
-                job.dispose(result);
+                dispose_or_log(result);
                 Err(interruption)
             }
             (None, Some(result)) => result.map_err(JobError::Failed),

@@ -4,14 +4,13 @@ use std::mem;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Cause, Needs, Time, contain, log_error};
-use creel_engine::{Clock, EngineStatus, Meter, OTHER_CALL, Parts, Plan, Stage, Times, Worker};
+use creel_core::{Cause, Needs, Time, catch_panic, dispose_or_log};
+use creel_engine::{EngineStatus, Meter, OTHER_CALL, Plan, Stage, Times, Worker, worker_parts};
 
 use crate::id::JobId;
 use crate::job_shared::{AttemptResult, JobShared};
-use crate::job_table::JobTable;
-use crate::mode::Grouping;
-use crate::notification::{Callbacks, Labels, MAX_NOTIFICATIONS, Notification};
+use crate::job_table::{Context, JobTable};
+use crate::notification::{Labels, Listeners, MAX_NOTIFICATIONS, Notification};
 use crate::state::JobState;
 
 /// The number of the call that tells listeners. A job's call has the job's number.
@@ -30,6 +29,7 @@ struct Attempt {
 pub(crate) struct JobTurn {
     attempt: Option<Attempt>,
     notifications: Vec<Notification>,
+    listeners: Listeners,
     /// The last turn's job. This may be the last reference to it, and so to its result.
     old_job: Option<Arc<JobShared>>,
 }
@@ -85,50 +85,59 @@ impl JobTable {
 
 impl Plan for JobTable {
     type Turn = JobTurn;
-    type Callbacks = Callbacks;
-    type Unfinished = (Vec<(JobId, Labels)>, Vec<Notification>, Grouping);
+    type Callbacks = ();
+    type Item = (JobId, Labels);
 
     /// Timeouts and listeners go on while all the workers run jobs, and after a halt.
     const HAS_UPKEEP: bool = true;
 
-    fn begin(&mut self, turn: &mut JobTurn, clock: &mut Clock, skip: Option<usize>) -> Option<u64> {
-        if clock.stage() >= Stage::Halted {
+    fn begin(&mut self, turn: &mut JobTurn, cx: &mut Context) -> bool {
+        if cx.stage() >= Stage::Halted {
             self.stage = Stage::Halted;
         }
-        self.fire_timers(clock);
+        self.fire_timers(cx);
         if self.may_notify() {
             self.has_notifier = true;
             turn.notifications
                 .extend(self.notifications.drain(..self.notifications.len().min(256)));
-            return Some(NOTIFYING);
+            turn.listeners = self.listeners.clone();
+            cx.set_call(NOTIFYING);
+            return true;
         }
-        let number = self.may_start().then(|| self.groups.start_next(skip.unwrap_or(0)))??;
+        let skip = cx.may_overtake().unwrap_or(0);
+        let Some(number) = self.may_start().then(|| self.groups.start_next(skip)).flatten() else {
+            return false;
+        };
         self.free_workers -= 1;
-        let entry = self.start(number, clock);
+        let entry = self.start(number, cx);
         let (job, cause) = (entry.shared.clone(), entry.cause);
         turn.attempt =
             Some(Attempt { job, cause, result: AttemptResult::None, times: Times::default() });
-        Some(number)
+        cx.set_call(number);
+        true
     }
 
-    fn run(turn: &mut JobTurn, callbacks: &Callbacks, worker: &mut Worker<'_>) {
-        let Parts { identity, life, .. } = worker.parts();
+    fn run(turn: &mut JobTurn, (): &(), worker: &mut Worker<'_>) {
+        let life = &worker_parts(worker).0.life;
         if let Some(Attempt { job, cause, result, times }) = &mut turn.attempt {
             // The start has made room in the group's queue, and the attempt may be long.
             if life.needs_attention() {
                 life.notify_room();
             }
-            let _span = identity.trace(&job.id, *cause);
-            *result = worker.time(None, times, || job.body.attempt(job));
+            let _span = worker.trace(&job.id, *cause);
+            let attempted = worker.call(None, || Ok(job.body.attempt(job)));
+            worker.guard("a job", || attempted.map(|attempted| *result = attempted));
+            *times = worker_parts(worker).1;
         } else {
             // A timeout may be among the news, and its job may be asleep.
             life.interrupts.notify();
-            turn.notifications.drain(..).for_each(|one| callbacks.notify(one, identity));
+            let listeners = mem::take(&mut turn.listeners);
+            turn.notifications.drain(..).for_each(|one| listeners.notify(one, worker.path()));
             life.notify_room();
         }
     }
 
-    fn end(&mut self, turn: &mut JobTurn, clock: &mut Clock) {
+    fn end(&mut self, turn: &mut JobTurn, cx: &mut Context) {
         let Some(Attempt { job, result, times, .. }) = turn.attempt.take() else {
             self.has_notifier = false;
             return;
@@ -138,33 +147,31 @@ impl Plan for JobTable {
         entry.has_worker = false;
         let group = entry.group;
         self.count(group, |stats| times.add_to(stats));
-        let ended = self.release(job.id.number, result, clock);
+        let ended = self.release(job.id.number, result, cx);
         if ended.is_some_and(|entry| entry.has_callback) && self.stage < Stage::Closed {
             self.notifications.push_back(Notification::Deliver(job.clone()));
         }
         turn.old_job = Some(job);
     }
 
-    fn tidy(turn: &mut JobTurn, parts: &Parts) {
+    fn tidy(turn: &mut JobTurn, _: &Worker<'_>) {
         let Some(job) = turn.old_job.take() else { return };
         if job.state().is_final() {
-            job.body.drop_work(&job);
+            job.body.drop_work();
         }
-        if let Err(panic) = contain(|| drop(job)) {
-            log_error!("the result of a job of `{}` {panic}", parts.identity.path());
-        }
+        dispose_or_log(job);
     }
 
     fn next_time(&self) -> Time {
         if self.may_start() || self.may_notify() { Time::ZERO } else { self.timers.next_time() }
     }
 
-    fn has_work(&self) -> bool {
+    fn has_work(&self, _: &Context) -> bool {
         self.jobs.len() > 0 || !self.notifications.is_empty()
     }
 
-    fn drain(&mut self, _: Time, clock: &mut Clock) {
-        self.stage = self.stage.max(clock.stage().min(Stage::Halted));
+    fn drain(&mut self, _: Time, cx: &mut Context) {
+        self.stage = self.stage.max(cx.stage().min(Stage::Halted));
         let groups = self.groups.table.iter().filter(|(_, _, group)| group.paused);
         for slot in groups.map(|(slot, ..)| slot).collect::<Vec<_>>() {
             // Pinned, so that no slot in this list is freed meanwhile.
@@ -177,44 +184,40 @@ impl Plan for JobTable {
         for number in held.map(|entry| entry.shared.id.number).collect::<Vec<_>>() {
             self.pause_job(number, false);
             if self.jobs[number].state == JobState::WaitForRetry {
-                self.requeue(number, clock);
+                self.requeue(number, cx);
             }
         }
     }
 
-    fn take_unfinished(&mut self, force: bool, clock: &mut Clock) -> Self::Unfinished {
-        let stage = clock.stage();
-        let takes_running = force && stage >= Stage::Interrupted;
+    fn take_unfinished(&mut self, cx: &mut Context) {
+        let takes_running = cx.stage() >= Stage::Interrupted;
         let left = self.jobs.values().filter(|entry| takes_running || !entry.has_worker);
-        let left = left.filter(|_| stage >= Stage::Halted).map(|entry| entry.shared.id.number);
-        left.collect::<Vec<_>>().into_iter().for_each(|number| self.leave_unfinished(number));
-        let unfinished = mem::take(&mut self.unfinished);
-        if stage < Stage::Closed {
-            return (unfinished, Vec::new(), Grouping::default());
+        for number in left.map(|entry| entry.shared.id.number).collect::<Vec<_>>() {
+            self.leave_unfinished(number);
         }
-        // The workers have gone, so the caller tells the listeners what is left.
-        (self.stage, self.has_job_listener, self.groups.changes) = (Stage::Closed, false, None);
-        (unfinished, mem::take(&mut self.notifications).into(), self.grouping.take_functions())
+        if cx.stage() >= Stage::Closed {
+            // The workers have gone, so the caller tells the listeners what is left.
+            (self.stage, self.groups.changes) = (Stage::Closed, None);
+            let (listeners, path) = (mem::take(&mut self.listeners), cx.path().to_owned());
+            let notifications = mem::take(&mut self.notifications);
+            let (on_job, on_group) = (listeners.on_job.clone(), listeners.on_group.clone());
+            cx.later(move || {
+                catch_panic(|| {
+                    notifications.into_iter().for_each(|one| listeners.notify(one, &path))
+                })
+            });
+            cx.drop_later(on_job);
+            cx.drop_later(on_group);
+            cx.drop_later(self.grouping.group_by.take());
+            cx.drop_later(self.grouping.limits.take());
+        }
     }
 
-    fn hand_over(
-        (jobs, notifications, grouping): Self::Unfinished,
-        callbacks: Option<&Callbacks>,
-        Parts { identity, handover, .. }: &Parts,
-    ) {
-        let no_callbacks = Callbacks::default();
-        let callbacks = callbacks.unwrap_or(&no_callbacks);
-        for job in jobs {
-            let callback = callbacks.on_unfinished.as_ref();
-            handover.give(job, callback.map(|callback| |(id, labels)| callback(id, labels)));
-        }
-        notifications.into_iter().for_each(|one| callbacks.notify(one, identity));
-        identity.dispose(grouping.group_by);
-        identity.dispose(grouping.limits);
+    fn take_late(&mut self, cx: &mut Context) {
+        self.unfinished.drain(..).for_each(|job| cx.leave_unfinished(job));
     }
 
-    fn status(&self, now: Time) -> EngineStatus {
-        let mut status = EngineStatus::default();
+    fn complete_status(&self, status: &mut EngineStatus, now: Time) {
         status.totals = self.stats.clone();
         for (_, name, group) in self.groups.table.iter() {
             let mut stats = group.stats.clone();
@@ -224,7 +227,6 @@ impl Plan for JobTable {
             status.totals.oldest = status.totals.oldest.max(stats.oldest);
             status.groups.insert(name.to_string(), stats);
         }
-        status
     }
 
     fn describe(&self, call: u64) -> String {

@@ -1,17 +1,18 @@
 use std::collections::BTreeMap;
-use std::fmt;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_engine::{LifeCycle, Owned, Pool, Settings};
-use creel_service::{Service, ServiceContext};
+use creel_engine::{Config, Engine, EngineRef, Settings};
+use creel_service::Service;
+use derive_where::derive_where;
 
 use crate::group::{GroupChange, GroupLimits};
 use crate::handle::SchedulerHandle;
 use crate::id::JobId;
 use crate::job_table::JobTable;
 use crate::mode::{Grouping, Mode};
-use crate::notification::{Callbacks, JobUpdate};
+use crate::notification::{JobUpdate, Listeners};
 
 /// A service that runs jobs in groups, on one pool of workers.
 ///
@@ -21,8 +22,8 @@ use crate::notification::{Callbacks, JobUpdate};
 /// that fails it with retries left is [unfinished](SchedulerBuilder::on_unfinished).
 ///
 /// ```
-/// # use creel_scheduler::Scheduler;
-/// # use creel_service::ServiceHandle;
+/// use creel::{Scheduler, ServiceHandle};
+///
 /// let scheduler = Scheduler::builder("jobs").workers(2).build();
 /// let jobs = scheduler.handle();
 ///
@@ -35,57 +36,52 @@ use crate::notification::{Callbacks, JobUpdate};
 /// # anyhow::Ok(())
 /// ```
 #[doc(alias = "FIFOScheduler", alias = "ParallelScheduler")]
+#[derive(Debug)]
 #[must_use = "an engine that is dropped takes no work; give it to a tree"]
-pub struct Scheduler(Owned<Pool<JobTable>>);
+pub struct Scheduler(Engine<JobTable>);
 
 impl Scheduler {
     /// Begins a scheduler.
     pub fn builder(name: impl Into<String>) -> SchedulerBuilder {
-        let settings = Settings::new(1 << 20, 1 << 20);
+        let config = Config::new(Settings::new(1 << 20, 1 << 20), ());
+        let scheduler = Self(Engine::new(name, JobTable::new(), config.clone()));
+        let (grouping, listeners) = Default::default();
         SchedulerBuilder {
-            scheduler: Self(Pool::new(&name.into(), JobTable::new())),
-            settings,
-            grouping: Grouping::default(),
-            callbacks: Callbacks::default(),
+            scheduler,
+            config,
+            grouping,
+            listeners,
             history: 1000,
             idle_groups: 1024,
         }
-        .applied()
     }
 
     /// A handle to submit jobs with.
     pub fn handle(&self) -> SchedulerHandle {
-        SchedulerHandle::new(&self.0)
+        SchedulerHandle(self.0.handle())
     }
 }
 
 impl Service for Scheduler {
     fn name(&self) -> &str {
-        self.0.parts.identity.name()
+        self.0.name()
     }
 
-    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        cx.check_owns(&self.0.parts.identity)
-    }
-
-    fn engine(&self) -> Option<LifeCycle> {
-        Some(LifeCycle::of(&self.0))
-    }
-}
-
-impl fmt::Debug for Scheduler {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Scheduler").field(&self.0).finish()
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.0.engine_ref())
     }
 }
 
 /// The settings of a [`Scheduler`]. One that makes no sense makes `init` fail.
+#[derive_where(Debug)]
 #[must_use]
 pub struct SchedulerBuilder {
     scheduler: Scheduler,
-    settings: Settings,
+    config: Config<JobTable>,
+    #[derive_where(skip)]
     grouping: Grouping,
-    callbacks: Callbacks,
+    #[derive_where(skip)]
+    listeners: Listeners,
     history: usize,
     idle_groups: usize,
 }
@@ -93,14 +89,14 @@ pub struct SchedulerBuilder {
 impl SchedulerBuilder {
     /// How many worker threads there are, from 1 to 4,096. The default is 4.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.settings.workers = workers;
-        self.applied()
+        self.config.settings.workers = workers;
+        self
     }
 
     /// One group, or one for each name, which is the default.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.grouping.mode = mode;
-        self.applied()
+        self
     }
 
     /// Gives each new group its limits. It runs on the submitter's thread, and may be asked more
@@ -111,7 +107,7 @@ impl SchedulerBuilder {
         factory: impl Fn(&str) -> GroupLimits + Send + Sync + 'static,
     ) -> Self {
         self.grouping.limits = Some(Arc::new(factory));
-        self.applied()
+        self
     }
 
     /// Computes the group of a job that names none, from its [labels](crate::Job::label). Without
@@ -121,7 +117,7 @@ impl SchedulerBuilder {
         name: impl Fn(&BTreeMap<String, String>) -> String + Send + Sync + 'static,
     ) -> Self {
         self.grouping.group_by = Some(Arc::new(name));
-        self.applied()
+        self
     }
 
     /// Hears each job's states, progress and log lines: in order, one call at a time, on one of the
@@ -131,8 +127,8 @@ impl SchedulerBuilder {
         mut self,
         listener: impl Fn(&JobId, JobUpdate<'_>) + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_job = Some(Arc::new(listener));
-        self.applied()
+        self.listeners.on_job = Some(Arc::new(listener));
+        self
     }
 
     /// Hears of groups that appear and go, in order with [`on_job`](Self::on_job).
@@ -141,8 +137,8 @@ impl SchedulerBuilder {
         mut self,
         listener: impl Fn(&str, GroupChange) + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_group = Some(Arc::new(listener));
-        self.applied()
+        self.listeners.on_group = Some(Arc::new(listener));
+        self
     }
 
     /// Gets the id and the [labels](crate::Job::label) of each accepted job that a stop leaves undone
@@ -155,79 +151,71 @@ impl SchedulerBuilder {
         mut self,
         callback: impl Fn(JobId, BTreeMap<String, String>) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_unfinished = Some(Arc::new(callback));
-        self.applied()
+        self.config.set_on_unfinished(move |(id, labels)| callback(id, labels));
+        self
     }
 
     /// Makes a stop start no more jobs. Those that are running on a worker end. The rest, detached
     /// ones too, are [unfinished](Self::on_unfinished).
     pub fn discard_on_stop(mut self) -> Self {
-        self.settings.discard_on_stop = true;
-        self.applied()
+        self.config.settings.discard_on_stop = true;
+        self
     }
 
     /// How long a job or a listener may run before a warning is logged. The default is 5 s.
     pub fn warn_after(mut self, duration: Duration) -> Self {
-        self.settings.warn_after = duration;
-        self.applied()
+        self.config.settings.warn_after = duration;
+        self
     }
 
     /// How many jobs may be under way, in all groups, before submitters wait. The default is
     /// 1,048,576.
     pub fn capacity(mut self, jobs: usize) -> Self {
-        self.settings.limits.capacity = jobs;
-        self.applied()
+        self.config.settings.capacity = jobs;
+        self
     }
 
     /// How many jobs above the capacity are taken from those who must not wait, such as jobs. The
     /// default is 1,048,576.
     pub fn headroom(mut self, jobs: usize) -> Self {
-        self.settings.limits.headroom = jobs;
-        self.applied()
+        self.config.settings.headroom = jobs;
+        self
     }
 
     /// How many finished jobs can still be looked up by id, which searches through them. The
     /// default is 1,000.
     pub fn history(mut self, jobs: usize) -> Self {
         self.history = jobs;
-        self.applied()
+        self
     }
 
     /// How many idle groups are kept with their counters, before the longest idle is forgotten. The
     /// default is 1,024. A group that is paused, or has had its limits set, is never forgotten.
     pub fn idle_groups(mut self, groups: usize) -> Self {
         self.idle_groups = groups;
-        self.applied()
+        self
     }
 
     /// The scheduler's handle, for its own callbacks to capture.
     pub fn handle(&self) -> SchedulerHandle {
+        self.configure();
         self.scheduler.handle()
     }
 
     /// The scheduler.
     pub fn build(self) -> Scheduler {
+        self.configure();
         self.scheduler
     }
 
-    /// A handle can be in use before `build`, so the engine gets each setting at once.
-    fn applied(self) -> Self {
-        let Self { scheduler: Scheduler(pool), settings, callbacks, .. } = &self;
-        pool.configure(*settings, callbacks.clone(), Ok(()));
-        let _earlier = {
-            let table = &mut pool.lock().plan;
-            (table.free_workers, table.keep_history) = (settings.workers, self.history);
-            table.has_job_listener = callbacks.on_job.is_some();
+    fn configure(&self) {
+        self.scheduler.0.configure(self.config.clone());
+        let _earlier = self.scheduler.0.handle().update(|table, _| {
+            (table.free_workers, table.keep_history) = (self.config.settings.workers, self.history);
             table.groups.keep_idle = self.idle_groups;
-            table.groups.changes = callbacks.on_group.as_ref().map(|_| Vec::new());
-            std::mem::replace(&mut table.grouping, self.grouping.clone())
-        };
-        self
-    }
-}
-
-impl fmt::Debug for SchedulerBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SchedulerBuilder").field(&self.scheduler).field(&self.settings).finish()
+            table.groups.changes = self.listeners.on_group.as_ref().map(|_| Vec::new());
+            let grouping = mem::replace(&mut table.grouping, self.grouping.clone());
+            (grouping, mem::replace(&mut table.listeners, self.listeners.clone()))
+        });
     }
 }

@@ -4,8 +4,8 @@ use std::any::Any;
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{Panic, catch, messages_of};
-use creel_engine::Pool;
+use creel_core::{Panic, catch, dispose_or_log, messages_of};
+use creel_engine::{EngineHandle, pool_behind};
 
 use crate::context::{Completion, JobContext};
 use crate::job_shared::{AttemptResult, ErasedJob, JobShared};
@@ -23,29 +23,29 @@ pub(crate) enum Work<T> {
 }
 
 pub(crate) struct TypedJob<T> {
-    pool: Arc<Pool<JobTable>>,
+    engine: EngineHandle<JobTable>,
     /// Taken out for each attempt.
     work: Mutex<Option<Work<T>>>,
     outcome: Outcome<T>,
 }
 
 impl<T: 'static> TypedJob<T> {
-    pub(crate) fn new(pool: Arc<Pool<JobTable>>, work: Work<T>) -> Self {
-        Self { pool, work: Mutex::new(Some(work)), outcome: Outcome::new() }
+    pub(crate) fn new(engine: EngineHandle<JobTable>, work: Work<T>) -> Self {
+        Self { engine, work: Mutex::new(Some(work)), outcome: Outcome::new() }
     }
 
     /// A hand-off's error may hold the completion, as that of a failed send does. The job that
     /// keeps the error would then never end.
     #[cold]
     fn without_completion(&self, job: &JobShared, error: anyhow::Error) -> anyhow::Error {
-        let is_alive = self.pool.lock().plan.jobs[job.id.number].has_completion;
+        let is_alive = self.engine.read(|table| table.jobs[job.id.number].has_completion);
         if is_alive && !error.is::<Panic>() { messages_of(error) } else { error }
     }
 }
 
 impl<T: Send + 'static> ErasedJob for TypedJob<T> {
-    fn pool(&self) -> &dyn Any {
-        &self.pool
+    fn engine(&self) -> &dyn Any {
+        &self.engine
     }
 
     fn outcome(&self) -> &dyn Any {
@@ -69,15 +69,15 @@ impl<T: Send + 'static> ErasedJob for TypedJob<T> {
                 Err(error) => Err(self.without_completion(job, error)),
             },
         };
-        self.outcome.keep(job, &self.pool.parts, result)
+        self.outcome.keep(job, &pool_behind(&self.engine).parts, result)
     }
 
-    fn drop_work(&self, job: &JobShared) {
+    fn drop_work(&self) {
         let work = self.work.lock().take();
-        job.dispose(work);
+        dispose_or_log(work);
     }
 
     fn call_back(&self, job: &JobShared) {
-        self.outcome.call_back(job, &self.pool.parts);
+        self.outcome.call_back(job, &pool_behind(&self.engine).parts);
     }
 }

@@ -1,8 +1,9 @@
 use std::{fmt, mem};
 
-use creel_core::drop_apart;
+use creel_core::dispose_or_log;
 
-use crate::{Deadlines, Service};
+use crate::deadlines::Deadlines;
+use crate::service::Service;
 
 /// A service that is only its children: they are inited in order, started in order and stopped in
 /// reverse order.
@@ -22,7 +23,7 @@ impl CompositeService {
     #[doc(alias = "addService")]
     #[must_use]
     pub fn with(mut self, child: impl Service) -> Self {
-        self.children.push(child.boxed());
+        self.children.push(Box::new(child));
         self
     }
 
@@ -51,11 +52,10 @@ impl Service for CompositeService {
 impl Drop for CompositeService {
     /// Flattens the tree, so that one refused for its depth does not overflow the stack.
     fn drop(&mut self) {
-        drop_apart(std::iter::from_fn(|| {
-            let mut child = self.children.pop()?;
+        while let Some(mut child) = self.children.pop() {
             self.children.extend(child.take_children());
-            Some(child)
-        }));
+            dispose_or_log(child);
+        }
     }
 }
 

@@ -2,22 +2,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Duty, Runtime};
+use creel_core::Duty;
+use creel_engine::{TrackedWork, WorkTracker};
 
-use crate::node::Node;
-use crate::tree::StopRequest;
-use crate::{Phase, Service, ServiceError, ServiceHandle, StopToken, threads};
+use crate::error::{Phase, ServiceError};
+use crate::handle::ServiceHandle;
+use crate::node::Life;
+use crate::service::Service;
+use crate::threads;
+use crate::token::StopToken;
+use crate::tree::Member;
 
 /// A service's view of its tree. Hooks get it, and can clone it for their threads.
 ///
 /// A context does not keep the tree running.
 #[derive(Clone)]
-pub struct ServiceContext(pub(crate) Arc<Node>);
+pub struct ServiceContext(pub(crate) Member);
 
 impl ServiceContext {
     /// The service's path, such as `master/rpc/listener`.
     pub fn path(&self) -> String {
-        self.0.path()
+        self.0.node.path()
     }
 
     /// A handle to this service, which does not keep the tree running.
@@ -27,12 +32,12 @@ impl ServiceContext {
 
     /// A handle to the tree's root, which does not keep the tree running.
     pub fn root(&self) -> ServiceHandle {
-        ServiceHandle::observing(self.0.root())
+        ServiceHandle::observing(self.0.relative(self.0.node.root()))
     }
 
     /// The tree's monotonic time, counted from [`ServiceHandle::new`].
     pub fn now(&self) -> Duration {
-        self.runtime().now().elapsed()
+        self.0.node.runtime().now().elapsed()
     }
 
     /// Adds a child, as [`ServiceHandle::add_child`] does.
@@ -41,21 +46,28 @@ impl ServiceContext {
         self.handle().add_child(child)
     }
 
+    /// Adds a child with this name that counts the service's own work, such as requests that its
+    /// threads are serving. The status then shows that work, and a stop waits for it.
+    pub fn work_tracker(&self, name: &str) -> Result<WorkTracker, ServiceError> {
+        let (service, tracker) = TrackedWork::new(name);
+        self.add_child(service).map(|_| tracker)
+    }
+
     /// Asks the whole tree to stop, and returns at once.
     pub fn request_stop(&self) {
-        self.0.tree.request_stop(&self.0.root(), StopRequest::default());
+        self.root().request_stop();
     }
 
     /// Whether this service has been asked to stop.
     pub fn is_stopping(&self) -> bool {
-        self.0.is_stopping()
+        self.0.node.is_stopping()
     }
 
     /// Fails this service, which stops the tree or makes a supervisor rebuild it. Once the service
     /// has stopped, the error is only logged.
     #[doc(alias = "noteFailure")]
     pub fn fail(&self, error: impl Into<anyhow::Error>) {
-        self.0.tree.fail(&self.0, Phase::Run, error.into());
+        self.0.node.fail(Phase::Run, error.into());
     }
 
     /// A token that fires as soon as this service is asked to stop.
@@ -64,11 +76,11 @@ impl ServiceContext {
     }
 
     fn token(&self, late: bool) -> StopToken {
-        let mut life = self.0.life.lock();
-        let fired = if late { life.stop_entered } else { self.is_stopping() };
-        let extras = life.extras();
+        let mut record = self.0.node.record.lock();
+        let fired = if late { record.life >= Life::Stopping } else { self.is_stopping() };
+        let extras = record.extras();
         let slot = if late { &mut extras.late_token } else { &mut extras.token };
-        let token = slot.get_or_insert_with(|| StopToken::new(self.runtime()));
+        let token = slot.get_or_insert_with(|| StopToken::new(self.0.node.runtime()));
         if fired {
             token.fire();
         }
@@ -86,7 +98,7 @@ impl ServiceContext {
         body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<(), ServiceError> {
         let token = self.token(false);
-        threads::spawn_for(&self.0, name.into(), Duty::Spawned, move || body(token))
+        threads::spawn_for(&self.0.node, name.into(), Duty::Spawned, move || body(token))
     }
 
     /// As [`spawn`](Self::spawn), but the token fires only when the `stop` hook is about to run.
@@ -97,7 +109,7 @@ impl ServiceContext {
         body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<(), ServiceError> {
         let token = self.token(true);
-        threads::spawn_for(&self.0, name.into(), Duty::Spawned, move || body(token))
+        threads::spawn_for(&self.0.node, name.into(), Duty::Spawned, move || body(token))
     }
 
     /// Names something that the service is waiting for, until the guard is dropped. It shows in the
@@ -105,21 +117,8 @@ impl ServiceContext {
     #[doc(alias = "putBlocker")]
     pub fn blocker(&self, reason: impl Into<String>) -> Blocker {
         let reason: Arc<str> = reason.into().into();
-        self.0.life.lock().extras().blockers.push(reason.clone());
+        self.0.node.record.lock().extras().blockers.push(reason.clone());
         Blocker { cx: self.clone(), reason }
-    }
-
-    /// The `init` hook of an engine, which only its tree may call.
-    #[doc(hidden)]
-    pub fn check_owns(&self, engine: &creel_engine::Identity) -> anyhow::Result<()> {
-        let owns = self.0.engine().is_some_and(|own| std::ptr::eq(&*own.parts().identity, engine));
-        anyhow::ensure!(owns, "add `{}` as a child; do not call its hooks", engine.name());
-        Ok(())
-    }
-
-    #[doc(hidden)]
-    pub fn runtime(&self) -> &Arc<Runtime> {
-        &self.0.tree.runtime
     }
 }
 
@@ -139,6 +138,13 @@ pub struct Blocker {
 
 impl Drop for Blocker {
     fn drop(&mut self) {
-        self.cx.0.life.lock().extras().blockers.retain(|other| !Arc::ptr_eq(other, &self.reason));
+        self.cx
+            .0
+            .node
+            .record
+            .lock()
+            .extras()
+            .blockers
+            .retain(|other| !Arc::ptr_eq(other, &self.reason));
     }
 }

@@ -2,11 +2,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt};
 
-use creel_core::{WaitError, contain, log_error};
+use creel_core::{WaitError, chain_text, dispose_or_log};
 
-use crate::ServiceState;
-use crate::node::MAX_DEPTH;
+use crate::state::ServiceState;
 
+/// Bounds the recursion of every walk, and the length of paths.
+pub(crate) const MAX_DEPTH: u8 = 128;
 /// How many later failures of running services one failure keeps. All are logged.
 const MAX_LATER: usize = 100;
 
@@ -102,25 +103,27 @@ impl fmt::Display for Phase {
 pub struct Failure {
     path: Arc<str>,
     phase: Phase,
-    cause: Arc<Cause>,
+    cause: Arc<StoredError>,
     later: Vec<Failure>,
 }
 
-/// A user's error. Any thread may be the last to hold it, among many others, so a panic in its
-/// destructor is only logged.
-struct Cause(Option<anyhow::Error>);
+/// A user's error. Any thread may be the last to hold it.
+struct StoredError(Option<anyhow::Error>);
 
-impl Drop for Cause {
+impl Drop for StoredError {
     fn drop(&mut self) {
-        if let Err(panic) = contain(|| drop(self.0.take())) {
-            log_error!("the destructor of an error {panic}");
-        }
+        dispose_or_log(self.0.take());
     }
 }
 
 impl Failure {
     pub(crate) fn new(path: String, phase: Phase, cause: anyhow::Error) -> Self {
-        Self { path: path.into(), phase, cause: Arc::new(Cause(Some(cause))), later: Vec::new() }
+        Self {
+            path: path.into(),
+            phase,
+            cause: Arc::new(StoredError(Some(cause))),
+            later: Vec::new(),
+        }
     }
 
     pub(crate) fn attach(&mut self, later: &Failure) {
@@ -164,7 +167,7 @@ impl Failure {
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` failed in {}: {:#}", self.path, self.phase, self.cause())?;
+        write!(f, "`{}` failed in {}: {}", self.path, self.phase, chain_text(self.cause()))?;
         self.later.iter().try_for_each(|later| write!(f, "\nthen {later}"))
     }
 }
@@ -175,7 +178,11 @@ impl fmt::Debug for Failure {
     }
 }
 
-impl error::Error for Failure {}
+impl error::Error for Failure {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        Some(self.cause().as_ref())
+    }
+}
 
 /// A service cannot join the tree.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,15 +1,18 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use creel_core::{Runtime, Time, WaitError};
+use creel_core::{Actor, Runtime, Time, WaitError};
 
 use crate::agenda::Step;
-use crate::node::{Node, Origin, Place};
-use crate::tree::{StopRequest, Tree};
-use crate::{
-    Failure, Phase, Service, ServiceError, ServiceState, StateChange, Status, Subscription,
-};
+use crate::error::{Failure, Phase, ServiceError};
+use crate::listener::{Callback, Listener, StateChange, Subscription};
+use crate::node::{Family, Life, Node, Origin};
+use crate::service::{Service, build_node};
+use crate::state::ServiceState;
+use crate::status::Status;
+use crate::tree::{Member, StopRequest, Tree};
+use crate::watchdog::ensure_threads;
 
 /// Drives and watches a service. It is cheap to clone.
 ///
@@ -20,7 +23,8 @@ use crate::{
 /// their request and return, and `init`, `start` and `wait` are errors.
 ///
 /// ```
-/// # use creel_service::{CompositeService, ServiceHandle, ServiceState};
+/// use creel::{CompositeService, ServiceHandle, ServiceState};
+///
 /// let tree = ServiceHandle::new(CompositeService::new("app"));
 /// tree.init()?;
 /// tree.start()?;
@@ -31,16 +35,42 @@ use crate::{
 /// ```
 #[derive(Clone)]
 pub struct ServiceHandle {
-    node: Arc<Node>,
-    _owner: Option<Arc<Owner>>,
+    member: Member,
+    _stop_on_drop: Option<Arc<StopOnDrop>>,
 }
 
-struct Owner(Arc<Node>);
+struct StopOnDrop(Member);
 
-impl Drop for Owner {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         // Failures were logged as they happened.
         let _ = ServiceHandle::observing(self.0.clone()).stop();
+    }
+}
+
+/// A tree's clock and tracer, for the test kit. The `creel` crate does not export this.
+pub trait TreeRuntime {
+    /// Makes `service` the root of a new tree on this runtime.
+    fn with_runtime(service: impl Service, runtime: Arc<Runtime>) -> Self;
+
+    /// The tree's runtime.
+    fn runtime(&self) -> &Arc<Runtime>;
+}
+
+impl TreeRuntime for ServiceHandle {
+    fn with_runtime(service: impl Service, runtime: Arc<Runtime>) -> Self {
+        let (tree, mut defect) = (Tree::new(service.name(), runtime.clone()), None);
+        if let Some(simulator) = runtime.simulator() {
+            simulator.add(Arc::downgrade(&tree) as Weak<dyn Actor>);
+        }
+        let node = build_node(&tree, Family::of_root(tree.clone(), runtime), service, &mut defect);
+        tree.agenda.lock().defect = defect;
+        let member = Member { tree, node };
+        Self { _stop_on_drop: Some(Arc::new(StopOnDrop(member.clone()))), member }
+    }
+
+    fn runtime(&self) -> &Arc<Runtime> {
+        &self.member.tree.runtime
     }
 }
 
@@ -51,22 +81,12 @@ impl ServiceHandle {
         Self::with_runtime(service, Runtime::new(None))
     }
 
-    #[doc(hidden)]
-    pub fn with_runtime(service: impl Service, runtime: Arc<Runtime>) -> Self {
-        let tree = Tree::new(service.name(), runtime);
-        let mut defect = None;
-        let node = Node::build(&tree, Place::root(), service.boxed(), &mut defect);
-        tree.agenda.lock().defect = defect;
-        Self { _owner: Some(Arc::new(Owner(node.clone()))), node }
+    pub(crate) fn observing(member: Member) -> Self {
+        Self { member, _stop_on_drop: None }
     }
 
-    pub(crate) fn observing(node: Arc<Node>) -> Self {
-        Self { node, _owner: None }
-    }
-
-    #[doc(hidden)]
-    pub fn runtime(&self) -> &Arc<Runtime> {
-        &self.node.tree.runtime
+    fn relative(&self, node: Arc<Node>) -> Self {
+        Self::observing(self.member.relative(node))
     }
 
     /// Runs the `init` hooks in order. If one fails, the tree is stopped before this returns.
@@ -74,7 +94,7 @@ impl ServiceHandle {
     /// On an inited service it does nothing, and a concurrent call gets the same outcome. Only the
     /// root is inited by a call; children follow their parent.
     pub fn init(&self) -> Result<(), ServiceError> {
-        self.raise(ServiceState::NotInited, ServiceState::Inited, Step::Init)
+        self.bring_up(ServiceState::NotInited, ServiceState::Inited, Step::Init)
     }
 
     /// Runs the `start` hooks in order. If one fails, the tree is stopped before this returns.
@@ -83,20 +103,26 @@ impl ServiceHandle {
     /// request skips the hooks that have not begun, and the error is [`ServiceError::Stopping`].
     /// A request from a handler or a worker, for the whole tree, lets the start finish first.
     pub fn start(&self) -> Result<(), ServiceError> {
-        self.raise(ServiceState::Inited, ServiceState::Started, Step::Start)
+        self.bring_up(ServiceState::Inited, ServiceState::Started, Step::Start)
     }
 
-    fn raise(&self, from: ServiceState, to: ServiceState, step: Step) -> Result<(), ServiceError> {
-        let (node, tree) = (&self.node, &self.node.tree);
+    fn bring_up(
+        &self,
+        from: ServiceState,
+        to: ServiceState,
+        step: Step,
+    ) -> Result<(), ServiceError> {
+        let Member { tree, node } = &self.member;
         let mut agenda = tree.agenda.lock();
         let state = node.state();
-        let under_way = agenda.raising[from as usize].filter(|&number| agenda.done < number);
+        let under_way =
+            agenda.root_operations[from as usize].filter(|&number| agenda.done < number);
         let under_way = under_way.filter(|_| node.is_root());
-        if state == to && (under_way.is_none() || tree.runtime.is_current()) {
+        if state == to && (under_way.is_none() || tree.is_current()) {
             return Ok(());
         } else if under_way.is_none() && (state != from || !node.is_root()) {
             return Err(ServiceError::IllegalTransition { path: node.path(), from: state, to });
-        } else if tree.runtime.is_current() {
+        } else if tree.is_current() {
             return Err(WaitError::Deadlock.into());
         }
         if let Some(defect) = agenda.defect.take().filter(|_| !node.is_stopping()) {
@@ -104,10 +130,10 @@ impl ServiceHandle {
         }
         let operation =
             under_way.or_else(|| (!node.is_stopping()).then(|| agenda.issue(node, step)));
-        agenda.raising[from as usize] = operation;
+        agenda.root_operations[from as usize] = operation;
         drop(agenda);
-        tree.staff_up(node);
-        self.outcome(operation, || node.life.lock().has_reached(to))
+        ensure_threads(&self.member);
+        self.outcome(operation, || node.record.lock().has_reached(to))
     }
 
     /// Waits for an operation that brings this service up and, if it did not, for the rollback.
@@ -116,7 +142,7 @@ impl ServiceHandle {
         operation: Option<u64>,
         is_up: impl Fn() -> bool,
     ) -> Result<(), ServiceError> {
-        self.node.tree.wait_for_operation(operation.unwrap_or(0))?;
+        self.member.tree.wait_for_operation(operation.unwrap_or(0))?;
         if is_up() {
             return Ok(());
         }
@@ -131,30 +157,34 @@ impl ServiceHandle {
     /// [budget](crate::Deadlines::stop), so the root's stop always returns; a child's first waits
     /// its turn behind other hooks. On a tree thread this makes the request and returns `Ok` at once.
     pub fn stop(&self) -> Result<(), ServiceError> {
-        self.stop_and_wait(false)
+        self.stop_and_wait(StopRequest::default())
     }
 
     /// As [`stop`](Self::stop), but every engine starts no more work, and running jobs are
     /// interrupted. What is left goes to `on_unfinished`. This also cuts short a stop that has begun.
     pub fn stop_now(&self) -> Result<(), ServiceError> {
-        self.stop_and_wait(true)
+        self.stop_and_wait(StopRequest { now: true, ..StopRequest::default() })
     }
 
-    fn stop_and_wait(&self, now: bool) -> Result<(), ServiceError> {
-        let tree = &self.node.tree;
-        let waits = !tree.runtime.is_current();
-        tree.request_stop(&self.node, StopRequest { waits, now });
+    fn stop_and_wait(&self, request: StopRequest) -> Result<(), ServiceError> {
+        let waits = !self.member.tree.is_current();
+        self.request(StopRequest { waits, ..request });
         if waits { self.wait() } else { Ok(()) }
+    }
+
+    fn request(&self, request: StopRequest) {
+        self.member.tree.request_stop(&self.member.node, request);
+        ensure_threads(&self.member);
     }
 
     /// Asks this service to [`stop`](Self::stop), and returns at once.
     pub fn request_stop(&self) {
-        self.node.tree.request_stop(&self.node, StopRequest::default());
+        self.request(StopRequest::default());
     }
 
     /// Asks this service to [`stop_now`](Self::stop_now), and returns at once.
     pub fn request_stop_now(&self) {
-        self.node.tree.request_stop(&self.node, StopRequest { waits: false, now: true });
+        self.request(StopRequest { now: true, ..StopRequest::default() });
     }
 
     /// Waits until this service has stopped, and returns its first failure, if there was one. On a
@@ -166,8 +196,8 @@ impl ServiceHandle {
 
     /// As [`wait`](Self::wait), but gives up with [`WaitError::TimedOut`].
     pub fn wait_timeout(&self, timeout: Duration) -> Result<(), ServiceError> {
-        let node = &self.node;
-        node.tree.wait(timeout, |a| node.is_stopping() && a.done >= node.life.lock().stopped_by)?;
+        let Member { tree, node } = &self.member;
+        tree.wait(timeout, |agenda| node.stopped_by().is_some_and(|stop| agenda.done >= stop))?;
         self.failure().map_or(Ok(()), |failure| Err(failure.into()))
     }
 
@@ -177,40 +207,50 @@ impl ServiceHandle {
     /// thread the child comes up after the call has returned, and its failure is its parent's. A
     /// service that is stopping refuses the child, unless its own `init` or `start` hook adds it.
     pub fn add_child(&self, child: impl Service) -> Result<ServiceHandle, ServiceError> {
-        let tree = &self.node.tree;
-        let (child, operation) = tree.add_child(&self.node, child.boxed(), Origin::Added)?;
-        let child = Self::observing(child);
-        if operation.is_some() && !tree.runtime.is_current() {
-            let outcome = child.outcome(operation, || !child.node.life.lock().watched);
-            if outcome.is_err() {
-                child.detach();
-            }
-            outcome?;
+        let (child, operation) = self.add_node(child, Origin::Added)?;
+        if operation.is_some() && !self.member.tree.is_current() {
+            // Once the child is up, its failure is its parent's.
+            let is_up = || !child.member.node.record.lock().caller_takes_failure;
+            child.outcome(operation, is_up).inspect_err(|_| child.detach())?;
         }
         Ok(child)
+    }
+
+    /// Returns the child, and the operation that brings it up if it needs one.
+    pub(crate) fn add_node(
+        &self,
+        child: impl Service,
+        origin: Origin,
+    ) -> Result<(Self, Option<u64>), ServiceError> {
+        let (Member { tree, node }, mut defect) = (&self.member, None);
+        let child = build_node(tree, Family::below(node), child, &mut defect);
+        defect.map_or(Ok(()), Err)?;
+        let operation = tree.add_child(node, &child, origin)?;
+        Ok((self.relative(child), operation))
     }
 
     /// Stops this service, as [`stop`](Self::stop) does, and takes it out of its parent's children.
     #[doc(alias = "removeService")]
     pub fn remove(&self) -> Result<(), ServiceError> {
-        self.node.life.lock().leaving = true;
-        let stopped = self.stop();
+        let stopped = self.stop_and_wait(StopRequest { leaves: true, ..StopRequest::default() });
         self.detach();
         stopped
     }
 
     /// Takes this service out of its parent's children, if it has stopped.
     fn detach(&self) {
-        let _agenda = self.node.tree.agenda.lock();
-        if let Some(parent) = self.node.parent().filter(|_| self.node.life.lock().retired) {
-            parent.life.lock().extras().children.remove(&self.node);
+        let Member { tree, node } = &self.member;
+        let _agenda = tree.agenda.lock();
+        if let Some(parent) = node.parent().filter(|_| node.record.lock().life == Life::Ended) {
+            parent.record.lock().extras().children.remove(node);
         }
     }
 
     /// The children, in order.
     #[doc(alias = "getServices")]
     pub fn children(&self) -> Vec<ServiceHandle> {
-        self.node.life.lock().children().into_iter().map(Self::observing).collect()
+        let children = self.member.node.record.lock().children();
+        children.into_iter().map(|child| self.relative(child)).collect()
     }
 
     /// The service at a full path, such as `master/rpc/listener`, if it is this one or below it.
@@ -218,28 +258,28 @@ impl ServiceHandle {
         let mut names = path.strip_prefix(&self.path())?.split('/');
         names.next().filter(|rest| rest.is_empty())?;
         let child =
-            |node: Arc<Node>, name| node.life.lock().extras.as_ref()?.children.get(name).cloned();
-        names.try_fold(self.node.clone(), child).map(Self::observing)
+            |node: Arc<Node>, name| node.record.lock().extras.as_ref()?.children.get(name).cloned();
+        names.try_fold(self.member.node.clone(), child).map(|node| self.relative(node))
     }
 
     /// The service's name.
     pub fn name(&self) -> &str {
-        &self.node.name
+        &self.member.node.name
     }
 
     /// The names from the root down to this service, joined by `/`.
     pub fn path(&self) -> String {
-        self.node.path()
+        self.member.node.path()
     }
 
     /// The service's state.
     pub fn state(&self) -> ServiceState {
-        self.node.state()
+        self.member.node.state()
     }
 
     /// When the service became started.
     pub fn start_time(&self) -> Option<SystemTime> {
-        let [_, started, _] = self.node.life.lock().reached;
+        let [_, started, _] = self.member.node.record.lock().reached;
         (started != Time::NEVER).then(|| self.runtime().wall_time(started))
     }
 
@@ -247,7 +287,7 @@ impl ServiceHandle {
     #[doc(alias = "getLifecycleHistory")]
     pub fn history(&self) -> Vec<(ServiceState, Duration)> {
         let states = [ServiceState::Inited, ServiceState::Started, ServiceState::Stopped];
-        let times = states.into_iter().zip(self.node.life.lock().reached);
+        let times = states.into_iter().zip(self.member.node.record.lock().reached);
         times
             .filter(|&(_, at)| at != Time::NEVER)
             .map(|(state, at)| (state, at.elapsed()))
@@ -256,24 +296,24 @@ impl ServiceHandle {
 
     /// The first failure of this service or one below it, with the later ones.
     pub fn failure(&self) -> Option<Failure> {
-        self.node.failure()
+        self.member.node.failure()
     }
 
     /// What the service says it is waiting for; see [`blocker`](crate::ServiceContext::blocker).
     pub fn blockers(&self) -> Vec<String> {
-        self.node.blockers(false)
+        self.member.node.blockers(false)
     }
 
     /// What this service and those below it are doing. It answers even while one of them hangs.
     pub fn status(&self) -> Status {
-        Status::of(&self.node)
+        Status::of(&self.member)
     }
 
     /// Calls `listener` for each change of this service's state, in order, on the runner thread.
     /// A panic in it is logged.
     #[doc(alias = "registerServiceListener")]
     pub fn listen(&self, listener: impl FnMut(&StateChange<'_>) + Send + 'static) -> Subscription {
-        Subscription::new(&self.node, false, Box::new(listener))
+        self.subscribe(false, Box::new(listener))
     }
 
     /// As [`listen`](Self::listen), for this service and all below it, also those added later.
@@ -282,7 +322,20 @@ impl ServiceHandle {
         &self,
         listener: impl FnMut(&StateChange<'_>) + Send + 'static,
     ) -> Subscription {
-        Subscription::new(&self.node, true, Box::new(listener))
+        self.subscribe(true, Box::new(listener))
+    }
+
+    fn subscribe(&self, hears_subtree: bool, callback: Callback) -> Subscription {
+        let listener = Listener::new(hears_subtree, callback);
+        let mut agenda = self.member.tree.agenda.lock();
+        let mut record = self.member.node.record.lock();
+        if record.life != Life::Ended {
+            agenda.has_listeners = true;
+            let listeners = &mut record.extras().listeners;
+            listeners.retain(|other| !other.is_removed());
+            listeners.push(listener.clone());
+        }
+        Subscription(Arc::downgrade(&listener))
     }
 }
 

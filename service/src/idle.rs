@@ -1,14 +1,15 @@
 //! The wait for engines to finish their accepted work, within the stop's budget.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Runtime, Time, log_warn};
+use creel_core::{Time, log_warn, wait_until};
 use creel_engine::LifeCycle;
 
 use crate::budget::Budget;
-use crate::node::Node;
-use crate::{Overrun, Phase};
+use crate::error::{Overrun, Phase};
+use crate::node::{EngineTiming, Node};
 
 /// How long the calls of an engine that overran have to return, before they are left behind.
 const GRACE: Duration = Duration::from_millis(100);
@@ -18,12 +19,14 @@ const LOOKS: u32 = 64;
 pub(crate) struct IdleWait {
     /// The one engine is closed as soon as it is idle.
     closes: bool,
-    engines: Vec<Awaited>,
-    overran: Vec<Awaited>,
+    /// Those of them that are still to be waited for become `engines` at the first look.
+    nodes: Vec<Arc<Node>>,
+    engines: Vec<AwaitedEngine>,
+    overran: Vec<AwaitedEngine>,
     last_look: Option<Time>,
 }
 
-struct Awaited {
+struct AwaitedEngine {
     node: Arc<Node>,
     engine: LifeCycle,
     budget: Arc<Budget>,
@@ -33,13 +36,8 @@ struct Awaited {
 impl IdleWait {
     /// Waits until the engines of `nodes` are idle at once.
     pub(crate) fn for_all(nodes: &[Arc<Node>]) -> Box<Self> {
-        let awaited = |node: &Arc<Node>| {
-            let (engine, budget) = (node.engine()?, node.budget()?);
-            Some(Awaited { node: node.clone(), engine, budget, was_busy: false })
-        };
-        let engines = nodes.iter().filter(|node| !node.life.lock().overran).filter_map(awaited);
-        let engines = engines.collect();
-        Box::new(Self { closes: false, engines, overran: Vec::new(), last_look: None })
+        let (engines, overran, last_look) = Default::default();
+        Box::new(Self { closes: false, nodes: nodes.to_vec(), engines, overran, last_look })
     }
 
     /// Waits until the engine of `node` is idle, and closes it.
@@ -49,8 +47,9 @@ impl IdleWait {
 
     /// Looks once. Returns how long until the next look, or `None` if the wait is over.
     pub(crate) fn look(&mut self, now: Time) -> Option<Duration> {
+        self.engines.extend(self.nodes.drain(..).filter_map(AwaitedEngine::new));
         let last_look = self.last_look.replace(now);
-        for Awaited { budget, was_busy, .. } in &self.engines {
+        for AwaitedEngine { budget, was_busy, .. } in &self.engines {
             match last_look {
                 None => budget.begin_wait(),
                 Some(last_look) if *was_busy => budget.charge(last_look, now),
@@ -61,12 +60,12 @@ impl IdleWait {
         let overran = self.engines.extract_if(.., |awaited| awaited.overruns());
         let earlier = self.overran.len();
         self.overran.extend(overran);
-        let next_look = self.engines.iter().filter_map(Awaited::pace).min();
-        self.engines.iter().for_each(Awaited::note_lack_of_time);
+        let next_look = self.engines.iter().filter_map(AwaitedEngine::pace).min();
+        self.engines.iter().for_each(AwaitedEngine::note_lack_of_time);
         // An engine that overran may have passed work on since the others were looked at.
         let next_look = (self.overran.len() > earlier).then_some(Duration::ZERO).or(next_look);
         if next_look.is_none() {
-            self.overran.iter().for_each(Awaited::give_grace);
+            self.overran.iter().for_each(AwaitedEngine::give_grace);
         }
         next_look
     }
@@ -75,7 +74,7 @@ impl IdleWait {
     /// that agree show that all were idle at once, between the scans.
     fn find_busy(&mut self) {
         let first: Vec<_> = self.engines.iter().map(|awaited| awaited.engine.idle()).collect();
-        for (Awaited { engine, was_busy, .. }, first) in self.engines.iter_mut().zip(first) {
+        for (AwaitedEngine { engine, was_busy, .. }, first) in self.engines.iter_mut().zip(first) {
             *was_busy = match self.closes {
                 true => !engine.try_close(),
                 false => first.is_none() || engine.idle() != first,
@@ -84,7 +83,13 @@ impl IdleWait {
     }
 }
 
-impl Awaited {
+impl AwaitedEngine {
+    fn new(node: Arc<Node>) -> Option<Self> {
+        let (engine, budget) = (node.engine()?, node.budget()?);
+        let has_overrun = node.record.lock().extras().engine_timing == EngineTiming::Overran;
+        (!has_overrun).then_some(Self { node, engine, budget, was_busy: false })
+    }
+
     /// If the engine is busy at the end of its share, fails it and interrupts its work.
     fn overruns(&self) -> bool {
         let (left, share) = self.budget.wait_left();
@@ -98,11 +103,8 @@ impl Awaited {
             return false;
         }
         self.engine.interrupt();
-        {
-            let mut life = self.node.life.lock();
-            (life.overran, life.extras().lack_of_time) = (true, None);
-        }
-        self.node.tree.fail(&self.node, Phase::Idle, overrun.into());
+        self.node.record.lock().extras().engine_timing = EngineTiming::Overran;
+        self.node.fail(Phase::Idle, overrun.into());
         true
     }
 
@@ -118,7 +120,7 @@ impl Awaited {
     }
 
     fn note_lack_of_time(&self) {
-        let is_noted = || self.node.life.lock().extras().lack_of_time.is_some();
+        let is_noted = || self.node.record.lock().extras().engine_timing != EngineTiming::InTime;
         if self.engine.parts().life.ran_out_of_time() && !is_noted() {
             let blockers = self.engine.holdups();
             self.note(Overrun { deadline: self.budget.wait_left().1, blockers });
@@ -127,16 +129,18 @@ impl Awaited {
 
     /// An engine that has halted for lack of time fails only if its unfinished work is not saved.
     fn note(&self, overrun: Overrun) {
-        if self.node.life.lock().extras().lack_of_time.replace(overrun).is_none() {
+        let timing = EngineTiming::Halted(overrun);
+        let before = mem::replace(&mut self.node.record.lock().extras().engine_timing, timing);
+        if before == EngineTiming::InTime {
             log_warn!("`{}` starts no more work: its stop is out of time", self.node.path());
         }
     }
 
     fn give_grace(&self) {
-        let (runtime, parts) = (&self.node.tree.runtime, self.engine.parts());
+        let (runtime, parts) = (self.node.runtime(), self.engine.parts());
         let (grace, began) = (GRACE.min(self.budget.next_share() / 4), runtime.deadline_now());
         let has_returned = || (!parts.meter.is_busy()).then_some(());
-        let _ = Runtime::wait(Some(runtime), &parts.life.changed, grace, has_returned);
+        let _ = wait_until(Some(runtime), &parts.life.changed, grace, has_returned);
         self.budget.charge(began, runtime.deadline_now());
     }
 }

@@ -2,7 +2,11 @@ use std::io::{Write, stderr};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::{Service, ServiceError, ServiceHandle, printer};
+use crate::error::ServiceError;
+use crate::handle::ServiceHandle;
+use crate::printer;
+use crate::service::Service;
+use crate::state::ServiceState;
 
 /// How long `launch` waits for standard error to take a failure.
 const PRINT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -65,7 +69,7 @@ impl ServiceHandle {
         };
         finish(match self.init().and_then(|()| self.start()) {
             Err(error @ (ServiceError::IllegalTransition { .. } | ServiceError::Wait(_)))
-                if self.state() != crate::ServiceState::Stopped =>
+                if self.state() != ServiceState::Stopped =>
             {
                 Err(error)
             }

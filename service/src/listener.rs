@@ -1,20 +1,11 @@
-use std::fmt;
+//! Listeners to changes of state.
+
 use std::sync::{Arc, Weak};
 
 use creel_core::sync::Mutex;
-use creel_core::{contain, log_error};
+use creel_core::{catch_panic, dispose_or_log, log_error};
 
-use crate::node::Node;
-use crate::runner::{InCharge, Locked, Turn};
-use crate::{Phase, ServiceState};
-
-type Callback = Box<dyn FnMut(&StateChange<'_>) + Send>;
-
-pub(crate) struct Listener {
-    subtree: bool,
-    /// The callback is taken out for each call. `None` outside, once it is removed.
-    slot: Mutex<Option<Option<Callback>>>,
-}
+use crate::state::ServiceState;
 
 /// What a listener hears: a service has changed its state.
 #[derive(Debug)]
@@ -31,86 +22,49 @@ pub struct StateChange<'a> {
 }
 
 /// Removes a listener. Dropping it does not.
-#[derive(Clone)]
-pub struct Subscription(Weak<Listener>);
+#[derive(Clone, Debug)]
+pub struct Subscription(pub(crate) Weak<Listener>);
 
 impl Subscription {
-    pub(crate) fn new(node: &Arc<Node>, subtree: bool, callback: Callback) -> Self {
-        let listener = Arc::new(Listener { subtree, slot: Mutex::new(Some(Some(callback))) });
-        let mut agenda = node.tree.agenda.lock();
-        let mut life = node.life.lock();
-        if !life.retired {
-            agenda.has_listeners = true;
-            let listeners = &mut life.extras().listeners;
-            listeners.retain(|other| other.slot.lock().is_some());
-            listeners.push(listener.clone());
-        }
-        Self(Arc::downgrade(&listener))
-    }
-
     /// Removes the listener. A call that has begun is its last.
     pub fn remove(&self) {
         self.0.upgrade().as_deref().map(Listener::remove);
     }
 }
 
-impl fmt::Debug for Subscription {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscription").finish_non_exhaustive()
-    }
+pub(crate) type Callback = Box<dyn FnMut(&StateChange<'_>) + Send>;
+
+pub(crate) struct Listener {
+    /// It hears of the services below its own too.
+    pub(crate) hears_subtree: bool,
+    /// `None` once the listener is removed. The callback is taken out for each call.
+    slot: Mutex<Option<Option<Callback>>>,
 }
 
 impl Listener {
-    /// Those who listen to `node`: its own first, then its ancestors'.
-    pub(crate) fn of(node: &Arc<Node>) -> Vec<Arc<Listener>> {
-        let mut found = Vec::new();
-        for (distance, ancestor) in node.ancestry().enumerate() {
-            let life = ancestor.life.lock();
-            let listeners = life.extras.iter().flat_map(|x| &x.listeners);
-            found.extend(listeners.filter(|listener| distance == 0 || listener.subtree).cloned());
+    pub(crate) fn new(hears_subtree: bool, callback: Callback) -> Arc<Self> {
+        Arc::new(Self { hears_subtree, slot: Mutex::new(Some(Some(callback))) })
+    }
+
+    pub(crate) fn is_removed(&self) -> bool {
+        self.slot.lock().is_none()
+    }
+
+    pub(crate) fn remove(&self) {
+        let callback = self.slot.lock().take();
+        dispose_or_log(callback);
+    }
+
+    pub(crate) fn notify(self: &Arc<Self>, path: &str, from: ServiceState, to: ServiceState) {
+        let mut callback = self.slot.lock().as_mut().and_then(Option::take);
+        let change =
+            StateChange { path, from, to, subscription: &Subscription(Arc::downgrade(self)) };
+        if let Err(panic) = catch_panic(|| callback.as_mut().map(|callback| callback(&change))) {
+            log_error!("a listener of `{path}` {panic}");
         }
-        found
-    }
-
-    fn remove(&self) -> Option<Callback> {
-        self.slot.lock().take().flatten()
-    }
-}
-
-impl<'a> Turn<'a> {
-    pub(crate) fn notify(
-        &self,
-        agenda: Locked<'a>,
-        listener: &Arc<Listener>,
-        from: ServiceState,
-        to: ServiceState,
-    ) -> InCharge {
-        self.call_listener(agenda, || {
-            let Some(mut callback) = listener.slot.lock().as_mut().and_then(Option::take) else {
-                return;
-            };
-            let (path, subscription) = (&self.node.path(), &Subscription(Arc::downgrade(listener)));
-            self.log_panic(|| callback(&StateChange { path, from, to, subscription }));
-            if let Some(slot) = &mut *listener.slot.lock() {
-                *slot = Some(callback);
-            }
-        })
-    }
-
-    pub(crate) fn drop_listeners(&self, agenda: Locked<'a>) -> InCharge {
-        let listeners = std::mem::take(&mut self.node.life.lock().extras().listeners);
-        self.call_listener(agenda, || {
-            listeners.iter().for_each(|listener| self.log_panic(|| drop(listener.remove())));
-        })
-    }
-
-    fn call_listener(&self, agenda: Locked<'a>, call: impl FnOnce()) -> InCharge {
-        self.call(agenda, Phase::Listener, || contain(|| self.log_panic(call))).map(drop)
-    }
-
-    fn log_panic(&self, call: impl FnOnce()) {
-        if let Err(panic) = contain(call) {
-            log_error!("a listener of `{}` {panic}", self.node.path());
+        if let Some(slot) = self.slot.lock().as_mut().filter(|_| callback.is_some()) {
+            *slot = callback.take();
         }
+        dispose_or_log(callback);
     }
 }

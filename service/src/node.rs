@@ -4,81 +4,110 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::thread::JoinHandle;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Actor, Duty, Owner, Role, Time, WorkerId, contain, drop_apart};
+use creel_core::{Actor, Runtime, Time};
 use creel_engine::{EngineStatus, LifeCycle};
 use foldhash::HashMap;
 
 use crate::budget::Budget;
+use crate::deadlines::{Deadlines, EffectiveDeadlines};
+use crate::error::{Failure, InvalidChild, Overrun, Phase};
 use crate::listener::Listener;
-use crate::service::Allowed;
-use crate::supervisor::Supervision;
-use crate::threads::{self, Thread};
-use crate::tree::{StopRequest, Tree};
-use crate::{Failure, InvalidChild, Overrun, Phase, Service, ServiceState, StopToken};
+use crate::state::ServiceState;
+use crate::supervision::Supervision;
+use crate::token::StopToken;
 
-/// Bounds the recursion of every walk, and the length of paths.
-pub(crate) const MAX_DEPTH: u8 = 128;
+#[derive(Clone, Copy)]
+pub(crate) enum Hook {
+    Init,
+    Start,
+    Drain,
+    Stop,
+}
+
+/// The user's service.
+pub(crate) trait Hooks: Send {
+    fn call(&mut self, hook: Hook, node: &Arc<Node>) -> anyhow::Result<()>;
+}
+
+/// What a node asks of its tree.
+pub(crate) trait Requests: Send + Sync {
+    /// Logs a failure and acts on it. A service that has stopped can no longer fail its tree.
+    fn fail(&self, node: &Arc<Node>, phase: Phase, cause: anyhow::Error);
+    fn stop(&self, node: &Arc<Node>);
+}
 
 pub(crate) struct Node {
-    pub(crate) tree: Arc<Tree>,
     pub(crate) name: Arc<str>,
-    pub(crate) deadlines: Allowed,
-    /// Set under the agenda's lock, for a whole subtree at once.
-    pub(crate) stopping: AtomicBool,
-    place: Arc<Place>,
+    pub(crate) deadlines: EffectiveDeadlines,
+    pub(crate) family: Arc<Family>,
+    /// Whether `Record::stop` is set, for threads that must not lock.
+    is_stopping: AtomicBool,
     /// Taken after the agenda's lock, and never together with another node's. No user code runs
     /// under it, so whatever holds a user's value is taken out before it is dropped.
-    pub(crate) life: Mutex<Life>,
+    pub(crate) record: Mutex<Record>,
 }
 
 /// What siblings have in common. It keeps their paths when their parent is gone.
-pub(crate) struct Place {
+pub(crate) struct Family {
+    pub(crate) tree: Arc<dyn Requests>,
+    pub(crate) runtime: Arc<Runtime>,
     parent: Weak<Node>,
     /// A context may outlive the services between it and the root.
     root: Weak<Node>,
     prefix: String,
-    depth: u8,
-    deadlines: Allowed,
+    pub(crate) depth: u8,
+    deadlines: EffectiveDeadlines,
 }
 
-pub(crate) struct Life {
-    pub(crate) state: ServiceState,
-    /// `None` while a hook runs, and after the service is dropped.
-    pub(crate) service: Option<Box<dyn Service>>,
-    /// When it became inited, started and stopped, or `Time::NEVER`.
-    pub(crate) reached: [Time; 3],
-    /// Once a stop is requested: the operation that will have stopped it.
-    pub(crate) stopped_by: u64,
-    /// Once a stop is requested: the budget of the nearest service that has one.
-    pub(crate) budget: Option<Arc<Budget>>,
-    pub(crate) init_entered: bool,
-    /// Its children have been told to init, so one that is added now is late.
-    pub(crate) init_returned: bool,
-    /// A late child has been added since its children were last looked at.
-    pub(crate) grew: bool,
-    /// A caller is waiting to get this subtree's failure, so that goes no further up.
-    pub(crate) watched: bool,
-    pub(crate) origin: Origin,
-    /// It leaves its parent once it has stopped.
-    pub(crate) leaving: bool,
-    /// Its engine did not become idle in time, and is not waited for again.
-    pub(crate) overran: bool,
+/// How far a service's own hooks have come. This only moves forward. The public [`ServiceState`]
+/// differs: it waits for the children.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Life {
+    Built,
+    /// `init` has been entered, so `stop` will run.
+    Initing,
+    /// `init` has returned, so a child that is added now is late.
+    Inited,
+    /// The service's own turn to stop has come, and its late token has fired.
+    Stopping,
     /// Its threads have been joined, and no more may be spawned.
-    pub(crate) joined: bool,
-    /// Its stop has begun, and the late token has fired.
-    pub(crate) stop_entered: bool,
+    Joined,
     /// Its stop has ended, or overrun.
-    pub(crate) retired: bool,
-    pub(crate) extras: Option<Box<Extras>>,
+    Ended,
 }
 
 /// How a service came into the tree. One that a supervisor built is replaced if it fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
     Added,
-    Built,
+    FirstBuilt,
     Rebuilt,
+}
+
+/// A stop that has been requested.
+pub(crate) struct Stop {
+    /// The operation that will have stopped the service.
+    pub(crate) operation: u64,
+    /// That of the nearest service that has one.
+    pub(crate) budget: Arc<Budget>,
+    /// The service leaves its parent afterwards.
+    pub(crate) leaves: bool,
+}
+
+pub(crate) struct Record {
+    pub(crate) life: Life,
+    pub(crate) state: ServiceState,
+    /// When the service became inited, started and stopped, or `Time::NEVER`.
+    pub(crate) reached: [Time; 3],
+    /// `None` while a hook runs, and after the service is dropped.
+    pub(crate) hooks: Option<Box<dyn Hooks>>,
+    pub(crate) origin: Origin,
+    pub(crate) stop: Option<Stop>,
+    /// A caller of `add_child` or `stop` gets this subtree's failure, which goes no further up.
+    pub(crate) caller_takes_failure: bool,
+    pub(crate) extras: Option<Box<Extras>>,
 }
 
 /// What most services never need.
@@ -86,10 +115,11 @@ pub(crate) enum Origin {
 pub(crate) struct Extras {
     pub(crate) children: Children,
     pub(crate) engine: Option<LifeCycle>,
-    /// Why the engine halted, if its stop ran out of time without a call that overran.
-    pub(crate) lack_of_time: Option<Overrun>,
-    /// Replaces `engine` at stop, since an engine holds its node.
+    pub(crate) engine_timing: EngineTiming,
+    /// Replaces `engine` at stop.
     pub(crate) last_status: Option<EngineStatus>,
+    /// A supervisor's sums of the engines that it has replaced, by path.
+    pub(crate) replaced_engines: BTreeMap<String, EngineStatus>,
     pub(crate) actor: Option<Arc<dyn Actor>>,
     pub(crate) failure: Option<Failure>,
     pub(crate) blockers: Vec<Arc<str>>,
@@ -100,19 +130,61 @@ pub(crate) struct Extras {
     pub(crate) supervision: Option<Supervision>,
 }
 
-impl Life {
+/// Whether an engine has kept to its stop's budget.
+#[derive(Default, PartialEq)]
+pub(crate) enum EngineTiming {
+    #[default]
+    InTime,
+    /// It halted before a call could overrun. That is a failure only if unfinished work is lost.
+    Halted(Overrun),
+    /// It has failed for being busy at the end of its share, and is not waited for again.
+    Overran,
+}
+
+pub(crate) struct Thread {
+    pub(crate) name: String,
+    /// `None` while the thread is being joined.
+    pub(crate) handle: Option<JoinHandle<()>>,
+}
+
+impl Thread {
+    pub(crate) fn is_running(&self) -> bool {
+        self.handle.as_ref().is_none_or(|handle| !handle.is_finished())
+    }
+}
+
+impl Record {
     pub(crate) fn extras(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
     }
 
+    pub(crate) fn advance(&mut self, life: Life) {
+        self.life = self.life.max(life);
+    }
+
+    pub(crate) fn engine(&self) -> Option<&LifeCycle> {
+        self.extras.as_ref()?.engine.as_ref()
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Failure> {
+        self.extras.as_ref()?.failure.as_ref()
+    }
+
     pub(crate) fn children(&self) -> Vec<Arc<Node>> {
-        self.extras
-            .as_ref()
-            .map_or_else(Vec::new, |x| x.children.in_order.values().cloned().collect())
+        let children = self.extras.as_ref().map(|extras| extras.children.in_order.values());
+        children.map_or_else(Vec::new, |children| children.cloned().collect())
+    }
+
+    pub(crate) fn children_ever_added(&self) -> u64 {
+        self.extras.as_ref().map_or(0, |extras| extras.children.added)
     }
 
     pub(crate) fn has_reached(&self, state: ServiceState) -> bool {
         state == ServiceState::NotInited || self.reached[state as usize - 1] != Time::NEVER
+    }
+
+    pub(crate) fn leaves(&self) -> bool {
+        self.stop.as_ref().is_some_and(|stop| stop.leaves)
     }
 }
 
@@ -145,103 +217,61 @@ impl Children {
     }
 }
 
-impl Drop for Children {
-    /// Those of a subtree that was refused still hold their services.
-    fn drop(&mut self) {
-        drop_apart(std::mem::take(&mut self.in_order));
-    }
-}
-
-impl Place {
-    pub(crate) fn root() -> Arc<Place> {
-        let deadlines = Allowed::BY_DEFAULT;
-        let (parent, root) = (Weak::new(), Weak::new());
-        Arc::new(Place { parent, root, prefix: String::new(), depth: 1, deadlines })
+impl Family {
+    pub(crate) fn of_root(tree: Arc<dyn Requests>, runtime: Arc<Runtime>) -> Arc<Family> {
+        let (parent, root, prefix) = Default::default();
+        let deadlines = EffectiveDeadlines::BY_DEFAULT;
+        Arc::new(Family { tree, runtime, parent, root, prefix, depth: 1, deadlines })
     }
 
-    pub(crate) fn below(parent: &Arc<Node>) -> Arc<Place> {
-        Arc::new(Place {
+    pub(crate) fn below(parent: &Arc<Node>) -> Arc<Family> {
+        Arc::new(Family {
+            tree: parent.family.tree.clone(),
+            runtime: parent.runtime().clone(),
             parent: Arc::downgrade(parent),
             root: Arc::downgrade(&parent.root()),
             prefix: parent.path() + "/",
-            depth: parent.place.depth + 1,
+            depth: parent.family.depth + 1,
             deadlines: parent.deadlines,
         })
     }
 }
 
 impl Node {
-    /// Makes nodes of a service and the children it already has. It runs user code. The first thing
-    /// wrong with them goes to `defect`.
-    pub(crate) fn build(
-        tree: &Arc<Tree>,
-        place: Arc<Place>,
-        mut service: Box<dyn Service>,
-        defect: &mut Option<InvalidChild>,
+    pub(crate) fn new(
+        family: Arc<Family>,
+        name: Arc<str>,
+        own_deadlines: Deadlines,
+        hooks: Box<dyn Hooks>,
     ) -> Arc<Node> {
-        let name: Arc<str> = service.name().into();
-        let too_deep = place.depth > MAX_DEPTH;
-        if too_deep {
-            defect.get_or_insert_with(|| InvalidChild::TooDeep(name.to_string()));
-        } else if name.is_empty() || name.contains(|c: char| c == '/' || c.is_control()) {
-            defect.get_or_insert_with(|| InvalidChild::Name(name.to_string()));
-        }
-        let children = if too_deep { Vec::new() } else { service.take_children() };
-        let engine = service.engine();
-        let node = Arc::new(Node {
-            tree: tree.clone(),
-            name,
-            deadlines: place.deadlines.changed_by(service.deadlines()),
-            stopping: AtomicBool::new(false),
-            place,
-            life: Mutex::new(Life {
-                state: ServiceState::NotInited,
-                service: Some(service),
-                reached: [Time::NEVER; 3],
-                stopped_by: 0,
-                budget: None,
-                init_entered: false,
-                init_returned: false,
-                grew: false,
-                watched: false,
-                origin: Origin::Added,
-                leaving: false,
-                overran: false,
-                joined: false,
-                stop_entered: false,
-                retired: false,
-                extras: None,
-            }),
+        let record = Mutex::new(Record {
+            life: Life::Built,
+            state: ServiceState::NotInited,
+            reached: [Time::NEVER; 3],
+            hooks: Some(hooks),
+            origin: Origin::Added,
+            stop: None,
+            caller_takes_failure: false,
+            extras: None,
         });
-        if let Some(engine) = engine {
-            let owner: Weak<Node> = Arc::downgrade(&node);
-            engine.parts().identity.attach(&tree.runtime, node.path(), owner);
-            node.life.lock().extras().engine = Some(engine);
-        }
-        if !children.is_empty() {
-            let place = Place::below(&node);
-            let mut built = Children::default();
-            built.by_name.reserve(children.len());
-            for child in children {
-                if let Err(error) = built.add(&Node::build(tree, place.clone(), child, defect)) {
-                    defect.get_or_insert(error);
-                }
-            }
-            node.life.lock().extras().children = built;
-        }
-        node
+        let deadlines = family.deadlines.changed_by(own_deadlines);
+        Arc::new(Node { name, deadlines, family, is_stopping: AtomicBool::new(false), record })
+    }
+
+    pub(crate) fn runtime(&self) -> &Arc<Runtime> {
+        &self.family.runtime
     }
 
     pub(crate) fn path(&self) -> String {
-        [&*self.place.prefix, &self.name].concat()
+        [&*self.family.prefix, &self.name].concat()
     }
 
     pub(crate) fn is_root(&self) -> bool {
-        self.place.depth == 1
+        self.family.depth == 1
     }
 
     pub(crate) fn parent(&self) -> Option<Arc<Node>> {
-        self.place.parent.upgrade()
+        self.family.parent.upgrade()
     }
 
     /// This node, then its parent, and so on.
@@ -250,90 +280,86 @@ impl Node {
     }
 
     pub(crate) fn root(self: &Arc<Self>) -> Arc<Node> {
-        self.place.root.upgrade().unwrap_or_else(|| self.clone())
+        self.family.root.upgrade().unwrap_or_else(|| self.clone())
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
-        self.stopping.load(SeqCst)
+        self.is_stopping.load(SeqCst)
     }
 
     pub(crate) fn state(&self) -> ServiceState {
-        self.life.lock().state
+        self.record.lock().state
+    }
+
+    /// The operation that will have stopped the service, once a stop is requested.
+    pub(crate) fn stopped_by(&self) -> Option<u64> {
+        self.record.lock().stop.as_ref().map(|stop| stop.operation)
     }
 
     pub(crate) fn budget(&self) -> Option<Arc<Budget>> {
-        self.life.lock().budget.clone()
-    }
-
-    /// Charges the time of a step to the service's budget, if it is stopping.
-    pub(crate) fn charge(&self, from: Time, to: Time) {
-        if let Some(budget) = self.is_stopping().then(|| self.budget()).flatten() {
-            budget.charge(from, to);
-        }
-    }
-
-    /// The role of a thread that works for this service.
-    pub(crate) fn role(self: &Arc<Self>, duty: Duty) -> Role {
-        Role { runtime: self.tree.runtime.clone(), owner: Some(self.clone()), duty }
+        self.is_stopping().then(|| Some(self.record.lock().stop.as_ref()?.budget.clone()))?
     }
 
     pub(crate) fn engine(&self) -> Option<LifeCycle> {
-        self.life.lock().extras.as_ref()?.engine.clone()
+        self.record.lock().engine().cloned()
     }
 
     pub(crate) fn failure(&self) -> Option<Failure> {
-        self.life.lock().extras.as_ref()?.failure.clone()
+        self.record.lock().failure().cloned()
+    }
+
+    pub(crate) fn fail(self: &Arc<Self>, phase: Phase, cause: anyhow::Error) {
+        self.family.tree.fail(self, phase, cause);
+    }
+
+    /// What the service waits for: its blockers and, in its stop, its threads if they are wanted.
+    pub(crate) fn blockers(&self, with_threads: bool) -> Vec<String> {
+        let record = self.record.lock();
+        let Some(extras) = &record.extras else { return Vec::new() };
+        let with_threads = with_threads && record.life >= Life::Stopping;
+        let threads = extras.threads.iter().filter(|thread| with_threads && thread.is_running());
+        let named = extras.blockers.iter().map(ToString::to_string);
+        named.chain(threads.map(|thread| format!("thread `{}`", thread.name))).collect()
+    }
+
+    /// Those who listen to this service: its own listeners first, then its ancestors'.
+    pub(crate) fn listeners(self: &Arc<Self>) -> Vec<Arc<Listener>> {
+        let mut found = Vec::new();
+        for (distance, ancestor) in self.ancestry().enumerate() {
+            let record = ancestor.record.lock();
+            let all = record.extras.iter().flat_map(|extras| &extras.listeners);
+            found.extend(all.filter(|listener| distance == 0 || listener.hears_subtree).cloned());
+        }
+        found
     }
 
     /// Fires the subtree's stop tokens, notes the operation that will stop it, and gives each service
     /// its budget. `above` is the parent's budget, if the parent is stopping.
     pub(crate) fn mark_stopping(&self, operation: u64, above: Option<&Arc<Budget>>, now: Time) {
-        let mut life = self.life.lock();
-        if self.stopping.swap(true, SeqCst) {
-            return life.budget.iter().zip(above).for_each(|(own, above)| own.set_parent(above));
+        let mut record = self.record.lock();
+        if let Some(earlier) = &record.stop {
+            return above.into_iter().for_each(|above| earlier.budget.set_parent(above));
         }
-        life.stopped_by = operation;
-        life.extras.iter().flat_map(|x| &x.token).for_each(|token| token.fire());
-        let budget = above.filter(|_| !self.deadlines.sets_stop).cloned().unwrap_or_else(|| {
-            let own = Budget::new(self.deadlines.stop, !self.deadlines.sets_stop, now);
+        let EffectiveDeadlines { stop: total, sets_stop, .. } = self.deadlines;
+        let budget = above.filter(|_| !sets_stop).cloned().unwrap_or_else(|| {
+            let own = Budget::new(total, !sets_stop, now);
             above.into_iter().for_each(|above| own.set_parent(above));
             own
         });
-        life.budget = Some(budget.clone());
-        let children = life.children();
-        drop(life);
+        record.stop = Some(Stop { operation, budget: budget.clone(), leaves: false });
+        self.is_stopping.store(true, SeqCst);
+        record.extras.iter().flat_map(|extras| &extras.token).for_each(StopToken::fire);
+        let children = record.children();
+        drop(record);
         children.iter().for_each(|child| child.mark_stopping(operation, Some(&budget), now));
     }
 
-    /// Visits the subtree in the order of starting. `visit` says whether to go below a node.
-    pub(crate) fn walk(self: Arc<Self>, visit: &mut impl FnMut(&Arc<Node>, &mut Life) -> bool) {
-        let children = {
-            let mut life = self.life.lock();
-            if visit(&self, &mut life) { life.children() } else { Vec::new() }
-        };
-        children.into_iter().for_each(|child| child.walk(visit));
-    }
-}
-
-impl Owner for Node {
-    fn is_stopping(&self) -> bool {
-        Node::is_stopping(self)
-    }
-
-    fn fail(self: Arc<Self>, error: anyhow::Error) {
-        self.tree.fail(&self, Phase::Run, error);
-    }
-
-    fn request_stop(self: Arc<Self>) {
-        self.tree.request_stop(&self.root(), StopRequest::default());
-    }
-
-    fn spawn_worker(
-        self: Arc<Self>,
-        name: String,
-        worker: WorkerId,
-        body: Box<dyn FnOnce() + Send>,
-    ) -> anyhow::Result<()> {
-        Ok(threads::spawn_for(&self, name, Duty::Worker(worker), || contain(body))?)
+    /// Visits the subtree in the order of starting, each node under its lock.
+    pub(crate) fn walk(self: &Arc<Self>, visit: &mut impl FnMut(&Arc<Node>, &mut Record)) {
+        let mut record = self.record.lock();
+        visit(self, &mut record);
+        let children = record.children();
+        drop(record);
+        children.iter().for_each(|child| child.walk(visit));
     }
 }

@@ -1,9 +1,12 @@
-use std::fmt;
-use std::time::Duration;
+use std::sync::Arc;
 
-use creel_engine::LifeCycle;
+use creel_engine::{Engine, EngineRef, LifeCycle, Plan, TrackedWork};
 
-use crate::ServiceContext;
+use crate::context::ServiceContext;
+use crate::deadlines::Deadlines;
+use crate::error::{InvalidChild, MAX_DEPTH};
+use crate::node::{Family, Hook, Hooks, Node};
+use crate::tree::{Member, Tree};
 
 /// A part of a daemon. The author writes hooks, all optional; the framework owns the state.
 ///
@@ -20,7 +23,7 @@ pub trait Service: Send + 'static {
     /// Opens resources, registers handlers and adds children.
     #[doc(alias = "serviceInit")]
     fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        Ok(())
+        self.engine().map_or(Ok(()), |engine| check_is_own(&engine, cx))
     }
 
     /// Begins to work. The whole tree is inited by now.
@@ -53,18 +56,10 @@ pub trait Service: Send + 'static {
         Vec::new()
     }
 
-    #[doc(hidden)]
-    fn engine(&self) -> Option<LifeCycle> {
+    /// The engine that this service is, for a type that wraps an [`Engine`] to give it a name and
+    /// methods of its own. It is read once.
+    fn engine(&self) -> Option<EngineRef> {
         None
-    }
-
-    /// Spares a `Box<dyn Service>` a second box.
-    #[doc(hidden)]
-    fn boxed(self) -> Box<dyn Service>
-    where
-        Self: Sized,
-    {
-        Box::new(self)
     }
 }
 
@@ -97,80 +92,92 @@ impl Service for Box<dyn Service> {
         (**self).take_children()
     }
 
-    fn engine(&self) -> Option<LifeCycle> {
+    fn engine(&self) -> Option<EngineRef> {
         (**self).engine()
     }
+}
 
-    fn boxed(self) -> Box<dyn Service> {
-        self
+impl<P: Plan> Service for Engine<P> {
+    fn name(&self) -> &str {
+        Engine::name(self)
+    }
+
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.engine_ref())
     }
 }
 
-/// Where a service is in its life. It only moves forward, once a hook has finished for the service
-/// and for all its children.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize))]
-pub enum ServiceState {
-    /// As it was built.
-    NotInited,
-    /// `init` has finished.
-    Inited,
-    /// `start` has finished.
-    Started,
-    /// Final, and reachable from every other state.
-    Stopped,
-}
+impl Service for TrackedWork {
+    fn name(&self) -> &str {
+        TrackedWork::name(self)
+    }
 
-impl fmt::Display for ServiceState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.engine_ref())
     }
 }
 
-/// How long a service may take to come up, and to stop.
-///
-/// A service that overruns is marked failed and stopped, and the rest of the tree is still stopped.
-/// The default value sets neither deadline, and so keeps the parent's.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Deadlines {
-    start: Option<Duration>,
-    stop: Option<Duration>,
+/// For the `init` hook of an engine. An engine that is hidden inside another service never starts.
+pub fn check_is_own(engine: &EngineRef, cx: &ServiceContext) -> anyhow::Result<()> {
+    let engine = LifeCycle::new(engine.clone());
+    let is_own = cx.0.node.engine().is_some_and(|own| std::ptr::eq(own.parts(), engine.parts()));
+    anyhow::ensure!(
+        is_own,
+        "add `{}` as a child; do not call its hooks",
+        engine.parts().identity.name()
+    );
+    Ok(())
 }
 
-/// The deadlines that hold for a service.
-#[derive(Clone, Copy)]
-pub(crate) struct Allowed {
-    pub(crate) start: Duration,
-    pub(crate) stop: Duration,
-    /// The service has set `stop` itself.
-    pub(crate) sets_stop: bool,
+/// A service in a tree, as the runner calls it.
+struct ServiceHooks<S> {
+    service: S,
+    tree: Arc<Tree>,
 }
 
-impl Allowed {
-    pub(crate) const BY_DEFAULT: Self =
-        Self { start: Duration::MAX, stop: Duration::from_secs(25), sets_stop: false };
-
-    pub(crate) fn changed_by(self, own: Deadlines) -> Self {
-        let (start, stop) = (own.start.unwrap_or(self.start), own.stop.unwrap_or(self.stop));
-        Self { start, stop, sets_stop: own.stop.is_some() }
+impl<S: Service> Hooks for ServiceHooks<S> {
+    fn call(&mut self, hook: Hook, node: &Arc<Node>) -> anyhow::Result<()> {
+        let cx = &ServiceContext(Member { tree: self.tree.clone(), node: node.clone() });
+        match hook {
+            Hook::Init => self.service.init(cx),
+            Hook::Start => self.service.start(cx),
+            Hook::Drain => self.service.drain(cx),
+            Hook::Stop => self.service.stop(cx),
+        }
     }
 }
 
-impl Deadlines {
-    /// Sets the deadline of each `init` hook, and of each `start` hook. By default there is none,
-    /// until a stop is requested: from then on the hook is a step of that stop.
-    #[must_use]
-    pub fn start(self, start: Duration) -> Self {
-        Self { start: Some(start), ..self }
+/// Makes nodes of a service and the children that it already has, which runs user code. The first
+/// thing that is wrong with them goes to `defect`.
+pub(crate) fn build_node(
+    tree: &Arc<Tree>,
+    family: Arc<Family>,
+    mut service: impl Service,
+    defect: &mut Option<InvalidChild>,
+) -> Arc<Node> {
+    let name: Arc<str> = service.name().into();
+    let too_deep = family.depth > MAX_DEPTH;
+    if too_deep {
+        defect.get_or_insert_with(|| InvalidChild::TooDeep(name.to_string()));
+    } else if name.is_empty() || name.contains(|c: char| c == '/' || c.is_control()) {
+        defect.get_or_insert_with(|| InvalidChild::Name(name.to_string()));
     }
-
-    /// Sets the budget for the whole stop of this service and all below it. The default is 25 s.
-    ///
-    /// Each step of the stop may take four fifths of what is left, so healthy hooks still run behind
-    /// hung ones. With up to 20 hung steps, the stop returns within 1.2 times its budget. A budget
-    /// that is set cuts a longer one below it; the default does not.
-    #[must_use]
-    pub fn stop(self, stop: Duration) -> Self {
-        Self { stop: Some(stop), ..self }
+    let children = if too_deep { Vec::new() } else { service.take_children() };
+    let (engine, deadlines) = (service.engine().map(LifeCycle::new), service.deadlines());
+    let hooks = Box::new(ServiceHooks { service, tree: tree.clone() });
+    let node = Node::new(family, name, deadlines, hooks);
+    if let Some(engine) = engine {
+        let owner = Arc::downgrade(&node);
+        engine.parts().identity.attach(&tree.runtime, node.path(), owner);
+        node.record.lock().extras().engine = Some(engine);
     }
+    if !children.is_empty() {
+        let family = Family::below(&node);
+        for child in children {
+            let child = build_node(tree, family.clone(), child, defect);
+            let added = node.record.lock().extras().children.add(&child);
+            *defect = defect.take().or(added.err());
+        }
+    }
+    node
 }

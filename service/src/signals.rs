@@ -9,8 +9,10 @@ use signal_hook::consts::{SIGINT, SIGUSR1};
 use signal_hook::iterator::{Handle, Signals};
 use signal_hook::low_level;
 
+use crate::error::ServiceError;
+use crate::handle::ServiceHandle;
 use crate::signal_claim::{SignalClaim, can_emulate_default};
-use crate::{ServiceError, ServiceHandle, printer};
+use crate::{printer, threads};
 
 /// One Ctrl-C can arrive twice: from the terminal, and from a parent that forwards signals.
 const SAME_INTERRUPT: Duration = Duration::from_millis(100);
@@ -46,6 +48,7 @@ impl Drop for Watcher {
 }
 
 fn watch(mut signals: Signals, tree: &ServiceHandle) {
+    threads::shorten_os_name();
     let mut first_interrupt = None;
     for signal in &mut signals {
         match signal {

@@ -1,11 +1,14 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use creel_core::{one_line, short_type_name};
+use creel_core::{chain_text, one_line, short_type_name};
 use creel_engine::{Activity, EngineStatus};
 
+use crate::error::{Failure, Phase};
 use crate::node::Node;
-use crate::{Failure, Phase, ServiceState};
+use crate::state::ServiceState;
+use crate::tree::Member;
 
 /// A snapshot of a service and those below it. It prints as a tree and, with the `serde` feature,
 /// serialises.
@@ -29,31 +32,21 @@ pub struct Status {
     pub failure: Option<String>,
     /// Its counters and running callbacks, if it is an engine.
     pub engine: Option<EngineStatus>,
+    /// If it is a supervisor: the summed counters of the engines that it has replaced, by path.
+    pub replaced_engines: BTreeMap<String, EngineStatus>,
     /// Its children, in order.
     pub children: Vec<Status>,
 }
 
-impl Node {
-    pub(crate) fn blockers(&self, with_threads: bool) -> Vec<String> {
-        let life = self.life.lock();
-        let named = life.extras.iter().flat_map(|x| &x.blockers).map(ToString::to_string);
-        let threads = life.extras.iter().flat_map(|x| &x.threads);
-        let threads =
-            threads.filter(|thread| with_threads && life.stop_entered && thread.is_running());
-        named.chain(threads.map(|thread| format!("thread `{}`", thread.name))).collect()
-    }
-}
-
 impl Status {
-    pub(crate) fn of(node: &Arc<Node>) -> Status {
-        let tree = &node.tree;
-        let running = tree.agenda.lock().running.as_ref().map(|running| {
-            let what = match running.phase {
-                Phase::Idle | Phase::Handover | Phase::Listener => running.phase.to_string(),
+    pub(crate) fn of(Member { tree, node }: &Member) -> Status {
+        let running = tree.agenda.lock().running.as_ref().map(|step| {
+            let what = match step.phase {
+                Phase::Idle | Phase::Handover | Phase::Listener => step.phase.to_string(),
                 hook => format!("the {hook} hook"),
             };
-            let elapsed = tree.runtime.deadline_now() - running.since;
-            (running.node.clone(), Activity::new(what, tree.runner_name(), elapsed))
+            let elapsed = tree.runtime.deadline_now() - step.since;
+            (step.node.clone(), Activity::new(what, tree.thread_name("runner"), elapsed))
         });
         Status::below(node, running.as_ref())
     }
@@ -61,14 +54,11 @@ impl Status {
     fn below(node: &Arc<Node>, running: Option<&(Arc<Node>, Activity)>) -> Status {
         let path = node.path();
         let engine = node.engine().map(|engine| engine.status());
-        let (state, children, engine) = {
-            let life = node.life.lock();
-            (
-                life.state,
-                life.children(),
-                engine.or_else(|| life.extras.as_ref()?.last_status.clone()),
-            )
-        };
+        let record = node.record.lock();
+        let (state, children, extras) = (record.state, record.children(), record.extras.as_ref());
+        let engine = engine.or_else(|| extras?.last_status.clone());
+        let replaced_engines = extras.map(|own| own.replaced_engines.clone()).unwrap_or_default();
+        drop(record);
         let first = node.failure();
         let mut failures = first.iter().chain(first.iter().flat_map(Failure::later));
         let failure = failures.find(|failure| failure.path() == path);
@@ -79,8 +69,10 @@ impl Status {
             stopping: node.is_stopping() && state != ServiceState::Stopped,
             hook: running.filter(|(of, _)| Arc::ptr_eq(of, node)).map(|(_, hook)| hook.clone()),
             blockers: node.blockers(true),
-            failure: failure.map(|failure| format!("{}: {:#}", failure.phase(), failure.cause())),
+            failure: failure
+                .map(|failure| format!("{}: {}", failure.phase(), chain_text(failure.cause()))),
             engine,
+            replaced_engines,
             children: children.iter().map(|child| Status::below(child, running)).collect(),
         }
     }

@@ -1,187 +1,147 @@
 //! The steps that stop a subtree.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Duty, Runtime, catch, contain};
+use creel_core::{Duty, catch_panic, wait_until};
 use creel_engine::LifeCycle;
 
-use crate::agenda::{Running, Step};
+use crate::agenda::Step;
+use crate::error::Phase;
 use crate::idle::IdleWait;
-use crate::node::Node;
-use crate::runner::{InCharge, Locked, Progress, Turn};
-use crate::{Phase, Service, ServiceContext, ServiceState, threads};
+use crate::node::{EngineTiming, Hook, Life, Node};
+use crate::state::ServiceState;
+use crate::step_run::{InCharge, Locked, StepRun};
+use crate::token::StopToken;
+use crate::{supervising, threads};
 
 /// The longest that a stop waits for the logger to take its last lines.
-const LOGGER_PATIENCE: Duration = Duration::from_secs(1);
+const LOGGER_TIMEOUT: Duration = Duration::from_secs(1);
 
-impl<'a> Turn<'a> {
-    pub(crate) fn shut(&self, mut agenda: Locked<'a>) -> InCharge {
-        // Steps are pushed to the front, so the last comes first here. Pushing services in the order
-        // of starting gives the reverse order.
-        let (mut started, mut engines) = (Vec::new(), Vec::new());
-        agenda.next(self.node, Step::Retire);
-        self.node.clone().walk(&mut |node, life| {
-            if life.stop_entered {
-                return true;
-            }
-            agenda.next(node, Step::Stop);
-            if life.extras.as_ref().is_some_and(|x| x.engine.is_some()) {
-                agenda.next(node, Step::HandOverAll);
-                agenda.next(node, Step::Close);
-                engines.push(node.clone());
-            } else if life.state == ServiceState::Started {
-                started.push((node.clone(), Step::Drain));
-            }
-            true
-        });
-        let engines: Arc<[_]> = engines.into();
-        // `on_unfinished` may give work to another engine, so a second wait follows the hand-over.
-        agenda.next(self.node, Step::Quiesce(engines.clone()));
-        engines.iter().for_each(|node| agenda.next(node, Step::HandOver { force: true }));
-        agenda.next(self.node, Step::Quiesce(engines.clone()));
-        engines.iter().for_each(|node| agenda.next(node, Step::Seal));
-        started.into_iter().for_each(|step| agenda.steps.push_front(step));
-        Some(())
-    }
-
-    pub(crate) fn drain(&self, agenda: Locked<'a>) -> InCharge {
-        let service = self.node.life.lock().service.take();
-        let hook = |service: &mut dyn Service| {
-            let _role = self.node.role(Duty::Drain).enter();
-            service.drain(self.cx)
-        };
-        self.hook(agenda, Phase::Drain, service, hook).map(drop)
-    }
-
-    pub(crate) fn seal(&self, mut agenda: Locked<'a>) -> InCharge {
-        let Some((engine, budget)) = self.node.engine().zip(self.node.budget()) else {
-            return Some(());
-        };
-        if !engine.parts().life.is_started() {
-            agenda.engines.push(self.node.clone());
+/// Lays out a stop. Within each part, services come in the reverse of their order of starting.
+pub(crate) fn plan_stop<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+    // Each step that is pushed comes before those pushed so far, so read this from the bottom up.
+    let (top, mut started, mut engines) = (run.node, Vec::new(), Vec::new());
+    agenda.push_next(top, Step::AfterStop);
+    top.walk(&mut |node, record| {
+        if record.life >= Life::Stopping {
+            return;
         }
-        self.call(agenda, Phase::Drain, || contain(|| engine.drain(budget.left()))).map(drop)
-    }
-
-    /// Looks once, and leaves the wait on the agenda if it is not over.
-    pub(crate) fn await_idle(&self, mut agenda: Locked<'a>, mut wait: Box<IdleWait>) -> Progress {
-        // The keeper does not watch this step, which calls no user code and keeps its own deadlines.
-        let (node, allowed, deadline) = (self.node.clone(), Duration::MAX, creel_core::Time::NEVER);
-        let running = Running { node, phase: Phase::Idle, since: self.now, allowed, deadline };
-        agenda.running.get_or_insert(running);
-        drop(agenda);
-        let next_look = wait.look(self.now);
-        let mut agenda = self.tree.agenda.lock();
-        let Some(next_look) = next_look else {
-            agenda.running = None;
-            return Progress::Made;
-        };
-        agenda.next(self.node, Step::AwaitIdle(wait));
-        // A callback may be waiting for a halted engine's room, reply or job.
-        let wants = |node: &&Arc<Node>| node.engine().is_some_and(|own| own.wants_hand_over());
-        let wanted: Vec<_> = agenda.engines.iter().filter(wants).cloned().collect();
-        wanted.iter().for_each(|node| agenda.next(node, Step::HandOver { force: false }));
-        match wanted.is_empty() && !next_look.is_zero() {
-            true => Progress::NoneUntil(self.now + next_look),
-            false => Progress::Made,
+        agenda.push_next(node, Step::Stop);
+        if record.engine().is_some() {
+            agenda.push_next(node, Step::Close);
+            agenda.push_next(node, Step::AwaitIdle(IdleWait::to_close(node)));
+            engines.push(node.clone());
         }
-    }
-
-    pub(crate) fn hand_over(&self, agenda: Locked<'a>, how: impl FnOnce(&LifeCycle)) -> InCharge {
-        let hand_over = || contain(|| _ = self.node.engine().as_ref().map(how));
-        self.call(agenda, Phase::Handover, hand_over).map(drop)
-    }
-
-    pub(crate) fn stop(&self, agenda: Locked<'a>) -> InCharge {
-        let (service, inited, has_extras) = {
-            let mut life = self.node.life.lock();
-            life.stop_entered = true;
-            life.extras.iter().flat_map(|x| &x.late_token).for_each(|token| token.fire());
-            (life.service.take(), life.init_entered, life.extras.is_some())
-        };
-        let mut agenda = self.call(agenda, Phase::Stop, || {
-            if let Some(engine) = has_extras.then(|| self.node.engine()).flatten() {
-                self.stop_engine(&engine);
-            }
-            match service {
-                Some(service) => stop_service(self.cx, service, inited),
-                None => threads::join_all(self.node),
-            }
-            Ok(())
-        })?;
-        let now = agenda.returned.unwrap_or(self.now);
-        self.node.end(&mut agenda, now);
-        Some(())
-    }
-
-    fn stop_engine(&self, engine: &LifeCycle) {
-        let (overran, lack_of_time) = {
-            let mut life = self.node.life.lock();
-            (life.overran, life.extras().lack_of_time.take())
-        };
-        if let Some(unfinished) = engine.count_unfinished() {
-            if let Some(overrun) = lack_of_time {
-                self.tree.fail(self.node, Phase::Idle, overrun.into());
-            }
-            self.tree.fail(self.node, Phase::Stop, unfinished);
-        }
-        if overran {
-            let stuck = engine.running();
-            threads::let_go(self.node, |name| stuck.iter().any(|stuck| stuck.thread == name));
-        }
-        threads::join_all(self.node);
-        engine.release();
-        let status = engine.status();
-        self.tree.agenda.lock().engines.retain(|other| !Arc::ptr_eq(other, self.node));
-        let mut life = self.node.life.lock();
-        let extras = life.extras();
-        extras.last_status = Some(status);
-        let _held = (extras.engine.take(), extras.actor.take());
-        drop(life);
-    }
-
-    pub(crate) fn retire(&self, agenda: Locked<'a>) -> InCharge {
-        let parent = self.node.parent().filter(|_| self.node.life.lock().leaving);
-        if let Some(parent) = parent {
-            parent.life.lock().extras().children.remove(self.node);
-            self.supervise(agenda, &parent);
-        } else if let Some(budget) = self.node.budget().filter(|_| self.node.is_root()) {
-            drop(agenda);
-            // The process may exit next, so the logger gets a moment for the last lines.
-            let (runtime, patience) =
-                (&self.tree.runtime, LOGGER_PATIENCE.min(budget.next_share()));
-            let is_written = || runtime.log_queue.try_join().then_some(());
-            let _ = Runtime::wait(Some(runtime), &runtime.log_queue.written, patience, is_written);
-        }
-        Some(())
-    }
+        started.extend((record.state == ServiceState::Started).then(|| node.clone()));
+    });
+    // `on_unfinished` may give work to another engine, so a second wait follows the hand-over.
+    agenda.push_next(top, Step::AwaitIdle(IdleWait::for_all(&engines)));
+    engines.iter().for_each(|node| agenda.push_next(node, Step::HandOver { force: true }));
+    agenda.push_next(top, Step::AwaitIdle(IdleWait::for_all(&engines)));
+    engines.iter().for_each(|node| agenda.push_next(node, Step::RefuseOutsiders));
+    started.iter().for_each(|node| agenda.push_next(node, Step::Drain));
+    Some(agenda)
 }
 
-impl Node {
-    /// The node's stop has ended, or overrun.
-    pub(crate) fn end(self: &Arc<Self>, agenda: &mut Locked<'_>, now: creel_core::Time) {
-        let has_listeners = {
-            let mut life = self.life.lock();
-            life.retired = true;
-            life.extras.as_ref().is_some_and(|x| !x.listeners.is_empty())
-        };
-        if has_listeners {
-            agenda.next(self, Step::DropListeners);
-        }
-        agenda.set_state(self, ServiceState::Stopped, now);
-    }
+pub(crate) fn drain<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+    let _role = threads::role_for(run.node, Duty::Drain).enter();
+    run.call_hook(agenda, Phase::Drain, |hooks| hooks.call(Hook::Drain, run.node))
 }
 
-/// Runs the `stop` hook if `init` was entered, joins the service's threads and drops it.
-pub(crate) fn stop_service(cx: &ServiceContext, mut service: Box<dyn Service>, inited: bool) {
-    let node = &cx.0;
-    let check = |result: anyhow::Result<()>| {
-        result.unwrap_or_else(|cause| node.tree.fail(node, Phase::Stop, cause));
+pub(crate) fn refuse_outsiders<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+    let Some((engine, budget)) = run.node.engine().zip(run.node.budget()) else {
+        return Some(agenda);
     };
-    if inited {
-        check(catch(|| service.stop(cx)));
+    if !engine.parts().life.is_started() {
+        agenda.engines.push(run.node.clone());
+    }
+    run.call(agenda, Phase::Drain, || catch_panic(|| engine.refuse_outsiders(budget.left())))
+}
+
+/// Looks once, and leaves the wait on the agenda if it is not over. Returns how long the runner has
+/// nothing to do.
+pub(crate) fn await_idle(
+    run: &StepRun<'_>,
+    mut agenda: Locked<'_>,
+    mut wait: Box<IdleWait>,
+) -> Duration {
+    if agenda.running.is_none() {
+        run.begin(&mut agenda, Phase::Idle);
+    }
+    drop(agenda);
+    let next_look = wait.look(run.now);
+    let mut agenda = run.tree.agenda.lock();
+    let Some(next_look) = next_look else {
+        agenda.running = None;
+        return Duration::ZERO;
+    };
+    agenda.push_next(run.node, Step::AwaitIdle(wait));
+    // A callback may be waiting for a halted engine's room, reply or job.
+    let wants = |node: &&Arc<Node>| node.engine().is_some_and(|own| own.wants_hand_over());
+    let wanted: Vec<_> = agenda.engines.iter().filter(wants).cloned().collect();
+    wanted.iter().for_each(|node| agenda.push_next(node, Step::HandOver { force: false }));
+    if wanted.is_empty() { next_look } else { Duration::ZERO }
+}
+
+pub(crate) fn hand_over<'a>(
+    run: &StepRun<'a>,
+    agenda: Locked<'a>,
+    how: impl FnOnce(&LifeCycle),
+) -> InCharge<'a> {
+    run.call(agenda, Phase::Handover, || catch_panic(|| _ = run.node.engine().as_ref().map(how)))
+}
+
+pub(crate) fn stop<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+    let mut record = run.node.record.lock();
+    let init_was_entered = mem::replace(&mut record.life, Life::Stopping) != Life::Built;
+    record.extras.iter().flat_map(|extras| &extras.late_token).for_each(StopToken::fire);
+    let (hooks, engine) = (record.hooks.take(), record.engine().cloned());
+    drop(record);
+    let mut agenda = run.call(agenda, Phase::Stop, || {
+        engine.into_iter().for_each(|engine| stop_engine(run, &engine));
+        run.stop_service(hooks, init_was_entered);
+        Ok(())
+    })?;
+    let now = agenda.returned.unwrap_or(run.now);
+    agenda.mark_stopped(run.node, now);
+    Some(agenda)
+}
+
+fn stop_engine(run: &StepRun<'_>, engine: &LifeCycle) {
+    let node = run.node;
+    let timing = mem::take(&mut node.record.lock().extras().engine_timing);
+    if let Some(unfinished) = engine.count_unfinished() {
+        if let EngineTiming::Halted(overrun) = &timing {
+            node.fail(Phase::Idle, overrun.clone().into());
+        }
+        node.fail(Phase::Stop, unfinished);
+    }
+    if timing == EngineTiming::Overran {
+        let stuck = engine.running();
+        let is_stuck = |name: &str| stuck.iter().any(|call| call.thread == name);
+        node.record.lock().extras().threads.retain(|thread| !is_stuck(&thread.name));
     }
     threads::join_all(node);
-    check(contain(|| drop(service)));
+    engine.release();
+    let status = engine.status();
+    run.tree.agenda.lock().engines.retain(|other| !Arc::ptr_eq(other, node));
+    let mut record = node.record.lock();
+    let extras = record.extras();
+    // The caller holds the engine too, so nothing of the user's is dropped under this lock.
+    (extras.last_status, extras.engine, extras.actor) = (Some(status), None, None);
+}
+
+pub(crate) fn after_stop<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+    let (node, runtime) = (run.node, &run.tree.runtime);
+    if let Some(parent) = node.parent().filter(|_| node.record.lock().leaves()) {
+        return supervising::leave(run, agenda, &parent);
+    }
+    let Some(budget) = node.budget().filter(|_| node.is_root()) else { return Some(agenda) };
+    drop(agenda);
+    // The process may exit next, so the logger gets a moment for the last lines.
+    let (log, timeout) = (&runtime.log_queue, LOGGER_TIMEOUT.min(budget.next_share()));
+    let _ = wait_until(Some(runtime), &log.written, timeout, || log.try_join().then_some(()));
+    Some(run.tree.agenda.lock())
 }

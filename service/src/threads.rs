@@ -5,30 +5,36 @@ use std::sync::Arc;
 
 use creel_core::sync::Mutex;
 use creel_core::sync::thread::{Builder, JoinHandle};
-use creel_core::{Duty, Reason, catch, contain};
+use creel_core::{Duty, Owner, Reason, Role, WorkerId, catch, catch_panic, dispose};
 
-use crate::node::Node;
-use crate::{Phase, ServiceError};
-
-pub(crate) struct Thread {
-    pub(crate) name: String,
-    /// `None` while it is being joined.
-    handle: Option<JoinHandle<()>>,
-}
-
-impl Thread {
-    pub(crate) fn is_running(&self) -> bool {
-        self.handle.as_ref().is_none_or(|handle| !handle.is_finished())
-    }
-}
+use crate::error::{Phase, ServiceError};
+use crate::node::{Life, Node, Thread};
 
 pub(crate) fn spawn(
     name: String,
     body: impl FnOnce() + Send + 'static,
 ) -> Result<JoinHandle<()>, ServiceError> {
     // `Builder` panics on a NUL.
-    let spawned = Builder::new().name(name.replace('\0', "\\0")).spawn(body);
+    let spawned = Builder::new().name(name.replace('\0', "\\0")).spawn(|| {
+        shorten_os_name();
+        body();
+    });
     spawned.map_err(|cause| ServiceError::Spawn { thread: name, cause: Arc::new(cause) })
+}
+
+/// Linux keeps the first 15 bytes of a thread's name, and the end is what tells threads apart.
+pub(crate) fn shorten_os_name() {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = std::thread::current().name().filter(|name| name.len() > 15) {
+        let (head, tail) = (name.floor_char_boundary(5), name.ceil_char_boundary(name.len() - 9));
+        let short = std::ffi::CString::new(format!("{}~{}", &name[..head], &name[tail..]));
+        let _ = short.map(|short| rustix::thread::set_name(&short));
+    }
+}
+
+/// The role of a thread that works for this service.
+pub(crate) fn role_for(node: &Arc<Node>, duty: Duty) -> Role {
+    Role { runtime: node.runtime().clone(), owner: Some(node.clone()), duty }
 }
 
 /// Spawns a tree thread that belongs to `node`, and fails it by an error or a panic.
@@ -38,7 +44,7 @@ pub(crate) fn spawn_for(
     duty: Duty,
     body: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
 ) -> Result<(), ServiceError> {
-    if node.tree.runtime.simulator().is_some() {
+    if node.runtime().simulator().is_some() {
         let why = "a simulation has no threads; model slow work with timers";
         let cause = Arc::new(io::Error::new(io::ErrorKind::Unsupported, why));
         return Err(ServiceError::Spawn { thread: name, cause });
@@ -48,23 +54,23 @@ pub(crate) fn spawn_for(
     let run = {
         let (node, name, body) = (node.clone(), name.clone(), body.clone());
         move || {
-            let _role = node.role(duty).enter();
+            let _role = role_for(&node, duty).enter();
             let body = body.lock().take();
             let Some(Err(mut error)) = body.map(catch) else { return };
             if node.is_stopping() && is_refusal_by_stop(&error) {
                 // It holds the value that was refused.
-                let Err(panic) = contain(|| drop(error)) else { return };
+                let Err(panic) = dispose(error) else { return };
                 error = panic;
             }
-            node.tree.fail(&node, Phase::Run, error.context(format!("thread `{name}`")));
+            Node::fail(&node, Phase::Run, error.context(format!("thread `{name}`")));
         }
     };
-    let mut life = node.life.lock();
-    if life.joined {
+    let mut record = node.record.lock();
+    if record.life >= Life::Joined {
         return Err(ServiceError::Stopping { path: node.path() });
     }
     let handle = Some(spawn(name.clone(), run)?);
-    let threads = &mut life.extras().threads;
+    let threads = &mut record.extras().threads;
     threads.retain(Thread::is_running);
     threads.push(Thread { name, handle });
     Ok(())
@@ -75,28 +81,42 @@ fn is_refusal_by_stop(error: &anyhow::Error) -> bool {
         || matches!(error.downcast_ref(), Some(ServiceError::Stopping { .. }))
 }
 
-/// Joins the node's threads, and those that they spawn meanwhile. Then it drops what the node's
-/// threads could have needed.
+/// Joins the node's threads, and those that they spawn meanwhile.
 pub(crate) fn join_all(node: &Node) {
     loop {
-        let mut life = node.life.lock();
-        let threads = life.extras.iter_mut().flat_map(|x| &mut x.threads);
-        let Some(handle) = threads.into_iter().find_map(|thread| thread.handle.take()) else {
-            life.joined = true;
-            let supervision = life.extras.as_mut().and_then(|x| x.supervision.take());
-            drop(life);
-            return drop(supervision);
+        let mut record = node.record.lock();
+        let mut threads = record.extras.iter_mut().flat_map(|extras| &mut extras.threads);
+        let Some(handle) = threads.find_map(|thread| thread.handle.take()) else {
+            return record.advance(Life::Joined);
         };
-        drop(life);
+        drop(record);
         // A thread catches its own panics.
         let _ = handle.join();
-        let mut life = node.life.lock();
-        let threads = &mut life.extras().threads;
+        let mut record = node.record.lock();
+        let threads = &mut record.extras().threads;
         threads.iter().position(|thread| thread.handle.is_none()).map(|at| threads.remove(at));
     }
 }
 
-/// Gives up joining the threads that are stuck.
-pub(crate) fn let_go(node: &Node, is_stuck: impl Fn(&str) -> bool) {
-    node.life.lock().extras().threads.retain(|thread| !is_stuck(&thread.name));
+impl Owner for Node {
+    fn is_stopping(&self) -> bool {
+        Node::is_stopping(self)
+    }
+
+    fn fail(self: Arc<Self>, error: anyhow::Error) {
+        Node::fail(&self, Phase::Run, error);
+    }
+
+    fn request_stop(self: Arc<Self>) {
+        self.family.tree.stop(&self.root());
+    }
+
+    fn spawn_worker(
+        self: Arc<Self>,
+        name: String,
+        worker: WorkerId,
+        body: Box<dyn FnOnce() + Send>,
+    ) -> anyhow::Result<()> {
+        Ok(spawn_for(&self, name, Duty::Worker(worker), || catch_panic(body))?)
+    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Runtime, Signal};
+use creel_core::{Runtime, Signal, wait_until};
 use crossbeam_channel::{Receiver, Sender};
 
 /// Tells a thread that its service is stopping. Once fired, it stays fired.
@@ -50,7 +50,7 @@ impl StopToken {
     ///
     /// In a simulation, if a callback would block or the wait could never end.
     pub fn wait(&self) {
-        self.wait_timeout(Duration::MAX);
+        let _ = self.wait_timeout(Duration::MAX);
     }
 
     /// Waits until the token fires (true) or the timeout passes (false).
@@ -58,9 +58,10 @@ impl StopToken {
     /// # Panics
     ///
     /// In a simulation, if a callback would block or the wait could never end.
+    #[must_use = "true says that the thread has to stop"]
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
         let fired = || self.is_fired().then_some(());
-        match Runtime::wait(Some(&self.0.runtime), &self.0.changed, timeout, fired) {
+        match wait_until(Some(&self.0.runtime), &self.0.changed, timeout, fired) {
             Ok(()) => true,
             Err(creel_core::WaitError::TimedOut) => false,
             Err(error) => panic!("{error}"),

@@ -1,33 +1,52 @@
-//! What the nodes of one tree share, and the threads that work through its agenda.
+//! What the nodes of one tree share, and the requests that change its agenda.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
+use creel_core::sync::Mutex;
 use creel_core::sync::thread::JoinHandle;
-use creel_core::sync::{Mutex, MutexGuard};
 use creel_core::{
-    Actor, Awaited, Blocked, Duty, Needs, Party, Role, Runtime, Signal, Time, WaitError, contain,
-    log_error, storable,
+    Awaited, Blocked, Duty, Needs, Party, Role, Runtime, Signal, WaitError, log_error, storable,
+    wait_until,
 };
 
 use crate::agenda::{Agenda, Step};
-use crate::node::{Node, Origin, Place};
-use crate::runner::Progress;
-use crate::{Failure, Phase, Service, ServiceError, threads};
+use crate::error::{Failure, Phase, ServiceError};
+use crate::node::{Life, Node, Origin, Requests};
 
 pub(crate) struct Tree {
     pub(crate) runtime: Arc<Runtime>,
     /// The root's name, which the threads are named after.
     name: String,
-    /// Guards the shape of the tree and every change of state. No user code and no engine is
-    /// called under it.
+    /// Guards the shape of the tree and every change of state. No user code runs under it, and no
+    /// engine's lock is taken.
     pub(crate) agenda: Mutex<Agenda>,
-    /// Notified when an operation ends, and when a stop is requested.
+    /// Notified when an operation ends.
     pub(crate) changed: Signal,
     /// Never taken under `agenda`.
-    pub(crate) staff: Mutex<Staff>,
+    pub(crate) threads: Mutex<TreeThreads>,
     /// Held while the threads are joined, so that a second waiter waits for that too.
     joining: Mutex<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct TreeThreads {
+    pub(crate) are_spawned: bool,
+    pub(crate) watchdog: Option<JoinHandle<()>>,
+    pub(crate) runner: Option<JoinHandle<()>>,
+}
+
+/// A service with its tree.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub(crate) tree: Arc<Tree>,
+    pub(crate) node: Arc<Node>,
+}
+
+impl Member {
+    pub(crate) fn relative(&self, node: Arc<Node>) -> Member {
+        Member { tree: self.tree.clone(), node }
+    }
 }
 
 /// How a stop is asked for.
@@ -37,91 +56,23 @@ pub(crate) struct StopRequest {
     pub(crate) waits: bool,
     /// The engines start no more work, and running jobs are interrupted.
     pub(crate) now: bool,
-}
-
-#[derive(Default)]
-pub(crate) struct Staff {
-    hired: bool,
-    keeper: Option<JoinHandle<()>>,
-    runner: Option<JoinHandle<()>>,
+    /// The service leaves its parent afterwards.
+    pub(crate) leaves: bool,
 }
 
 impl Tree {
     pub(crate) fn new(name: &str, runtime: Arc<Runtime>) -> Arc<Tree> {
-        let tree = Arc::new(Tree {
-            runtime,
-            name: name.to_owned(),
-            agenda: Mutex::default(),
-            changed: Signal::default(),
-            staff: Mutex::default(),
-            joining: Mutex::new(()),
-        });
-        if let Some(simulator) = tree.runtime.simulator() {
-            simulator.add(Arc::downgrade(&tree) as Weak<dyn Actor>);
-        }
-        tree
+        let (agenda, changed, threads, joining) = Default::default();
+        Arc::new(Tree { runtime, name: name.to_owned(), agenda, changed, threads, joining })
     }
 
-    pub(crate) fn runner_name(&self) -> String {
-        format!("{}:runner", self.name)
+    pub(crate) fn thread_name(&self, duty: &str) -> String {
+        format!("{}:{duty}", self.name)
     }
 
-    fn runner_role(&self) -> Role {
-        Role { runtime: self.runtime.clone(), owner: None, duty: Duty::Hooks }
-    }
-
-    /// Sees to it that somebody works through the agenda.
-    pub(crate) fn staff_up(self: &Arc<Self>, node: &Arc<Node>) {
-        let mut staff = self.staff.lock();
-        if self.runtime.simulator().is_some() || std::mem::replace(&mut staff.hired, true) {
-            return;
-        }
-        let tree = self.clone();
-        let hired =
-            threads::spawn(format!("{}:keeper", self.name), move || tree.keep_until_finished())
-                .map(|keeper| staff.keeper = Some(keeper))
-                .and_then(|()| self.hire_runner(&mut staff, 0));
-        drop(staff);
-        if let Err(error) = hired {
-            // The tree must stop all the same, so the caller walks it.
-            self.fail(&node.root(), Phase::Init, error.into());
-            self.run(0);
-        }
-    }
-
-    /// Spawns a runner. The one before it is stuck, and is let go.
-    pub(crate) fn hire_runner(
-        self: &Arc<Self>,
-        staff: &mut Staff,
-        number: u64,
-    ) -> Result<(), ServiceError> {
-        let tree = self.clone();
-        staff.runner = None;
-        staff.runner = Some(threads::spawn(self.runner_name(), move || tree.run(number))?);
-        Ok(())
-    }
-
-    /// Works through the agenda until the tree has finished or this runner is replaced.
-    pub(crate) fn run(self: &Arc<Self>, number: u64) {
-        let _role = self.runner_role().enter();
-        let mut watch = self.runtime.runner.watch();
-        loop {
-            match self.step_safely(number) {
-                Progress::Made => {}
-                Progress::NoneUntil(time) => {
-                    watch.spin_then_sleep(self.runtime.deadline_instant(time));
-                }
-                Progress::Over => return,
-            }
-        }
-    }
-
-    fn step_safely(&self, number: u64) -> Progress {
-        // Hooks are caught where they are called. This is for the destructor of a user's error.
-        contain(|| self.step(number)).unwrap_or_else(|panic| {
-            log_error!("a destructor in `{}` {panic}", self.name);
-            Progress::Made
-        })
+    /// Whether the calling thread is one of this tree's threads.
+    pub(crate) fn is_current(&self) -> bool {
+        Role::is_in(&self.runtime)
     }
 
     /// Waits until `reached` holds for the agenda; then, if the tree has finished, for its threads.
@@ -130,19 +81,19 @@ impl Tree {
         timeout: Duration,
         mut reached: impl FnMut(&Agenda) -> bool,
     ) -> Result<(), WaitError> {
-        if self.runtime.is_current() {
+        if self.is_current() {
             return Err(WaitError::Deadlock);
         }
-        let finished = Runtime::wait(Some(&self.runtime), &self.changed, timeout, || {
+        let finished = wait_until(Some(&self.runtime), &self.changed, timeout, || {
             let agenda = self.agenda.lock();
             reached(&agenda).then_some(agenda.finished)
         })?;
         if finished {
             let _joining = self.joining.lock();
-            // The keeper first, because it may be replacing the runner.
-            let keeper = self.staff.lock().keeper.take();
-            keeper.map(JoinHandle::join);
-            let runner = self.staff.lock().runner.take();
+            // The watchdog first, because it may be replacing the runner.
+            let watchdog = self.threads.lock().watchdog.take();
+            watchdog.map(JoinHandle::join);
+            let runner = self.threads.lock().runner.take();
             runner.map(JoinHandle::join);
         }
         Ok(())
@@ -150,113 +101,74 @@ impl Tree {
 
     /// Waits for an operation to end. A thread of another tree may be what that operation waits for.
     pub(crate) fn wait_for_operation(self: &Arc<Self>, operation: u64) -> Result<(), WaitError> {
-        let blocked = Party::current().filter(|_| !self.runtime.is_current()).map(|party| {
+        let blocked = Party::current().filter(|_| !self.is_current()).map(|party| {
             let tree = self.clone();
             let needs = move || match tree.agenda.lock().done >= operation {
                 true => Needs::Nobody,
                 false => Needs::All(vec![Party::runner_of(&tree.runtime)]),
             };
             let what = format!("the hooks of `{}`", self.name);
-            Blocked::new(party, Awaited { what, needs: Box::new(needs) }, None)
+            Blocked::for_result(party, Awaited { what, needs: Box::new(needs) })
         });
-        if let Some(blocked) = &blocked {
-            blocked.wake_waits_for_room();
-            if blocked.is_stuck() {
-                return Err(WaitError::Deadlock);
-            }
+        if blocked.as_ref().is_some_and(Blocked::is_stuck) {
+            return Err(WaitError::Deadlock);
         }
         self.wait(Duration::MAX, |agenda| agenda.done >= operation)
     }
 
-    /// Logs a failure and acts on it. A service that has stopped can no longer fail its tree.
-    pub(crate) fn fail(&self, node: &Arc<Node>, phase: Phase, cause: anyhow::Error) {
-        let failure = Failure::new(node.path(), phase, storable(cause));
-        {
-            let mut agenda = self.agenda.lock();
-            if !node.life.lock().retired {
-                agenda.fail(node, &failure);
-            }
+    pub(crate) fn request_stop(&self, node: &Arc<Node>, request: StopRequest) {
+        let mut agenda = self.agenda.lock();
+        node.record.lock().caller_takes_failure |= request.waits && !node.is_stopping();
+        if node.is_root() {
+            let by_worker = matches!(Role::duty(), Some(Duty::Worker(_))) && self.is_current();
+            let nobody_else_asked = agenda.start_goes_on || !node.is_stopping();
+            agenda.start_goes_on = by_worker && !request.now && nobody_else_asked;
         }
-        // Printing the cause and dropping it are user code.
-        let _ = contain(move || log_error!("{failure}"));
+        agenda.request_stop(node, request.leaves);
+        if request.now {
+            node.walk(&mut |_, record| record.engine().iter().for_each(|own| own.interrupt()));
+        }
     }
 
-    pub(crate) fn request_stop(self: &Arc<Self>, node: &Arc<Node>, request: StopRequest) {
-        {
-            let mut agenda = self.agenda.lock();
-            node.life.lock().watched |= request.waits && !node.is_stopping();
-            let is_worker = matches!(Role::duty(), Some(Duty::Worker(_)));
-            let defers = is_worker && self.runtime.is_current() && !request.now;
-            if node.is_root() {
-                agenda.deferred = defers && (agenda.deferred || !node.is_stopping());
-            }
-            agenda.request_stop(node);
-            if request.now {
-                node.clone().walk(&mut |_, life| {
-                    life.extras
-                        .iter()
-                        .flat_map(|x| &x.engine)
-                        .for_each(|engine| engine.interrupt());
-                    true
-                });
-            }
-        }
-        self.staff_up(node);
-    }
-
-    /// Adds a child. The number is that of the operation that brings it up, if it needs one.
+    /// Adds a child. Returns the operation that brings it up, if it needs one.
     pub(crate) fn add_child(
-        self: &Arc<Self>,
+        &self,
         parent: &Arc<Node>,
-        service: Box<dyn Service>,
+        child: &Arc<Node>,
         origin: Origin,
-    ) -> Result<(Arc<Node>, Option<u64>), ServiceError> {
-        let mut defect = None;
-        let child = Node::build(self, Place::below(parent), service, &mut defect);
-        defect.map_or(Ok(()), Err)?;
-        let mut agenda: MutexGuard<'_, Agenda> = self.agenda.lock();
+    ) -> Result<Option<u64>, ServiceError> {
+        let mut agenda = self.agenda.lock();
         // A stop that lands in the middle of `init` or `start` must not make that hook fail.
-        let by_own_hook = self.runtime.is_current()
-            && agenda.running.as_ref().is_some_and(|running| {
-                Arc::ptr_eq(&running.node, parent)
-                    && matches!(running.phase, Phase::Init | Phase::Start)
+        let by_own_hook = self.is_current()
+            && agenda.running.as_ref().is_some_and(|step| {
+                Arc::ptr_eq(&step.node, parent) && matches!(step.phase, Phase::Init | Phase::Start)
             });
         if parent.is_stopping() && !by_own_hook {
             return Err(ServiceError::Stopping { path: parent.path() });
         }
-        let (late, stopped_by) = {
-            let mut life = parent.life.lock();
-            life.extras().children.add(&child)?;
-            life.grew = life.init_returned;
-            (life.init_returned && !parent.is_stopping(), life.stopped_by)
-        };
-        if parent.is_stopping() {
-            child.mark_stopping(stopped_by, parent.budget().as_ref(), self.runtime.deadline_now());
+        parent.record.lock().extras().children.add(child)?;
+        if let Some(operation) = parent.stopped_by() {
+            child.mark_stopping(operation, parent.budget().as_ref(), self.runtime.deadline_now());
         }
-        {
-            let mut life = child.life.lock();
-            life.origin = origin;
-            life.watched = late && !self.runtime.is_current();
-        }
-        let operation = late.then(|| agenda.issue(&child, Step::CatchUp));
-        drop(agenda);
-        Ok((child, operation))
+        let is_late = parent.record.lock().life >= Life::Inited && !parent.is_stopping();
+        let mut record = child.record.lock();
+        (record.origin, record.caller_takes_failure) = (origin, is_late && !self.is_current());
+        Ok(is_late.then(|| agenda.issue(child, Step::BringUpLateChild)))
     }
 }
 
-impl Actor for Tree {
-    fn step(&self, _: u64) -> bool {
-        let _role = self.runner_role().enter();
-        self.issue_rebuilds(&mut self.agenda.lock());
-        let progress = self.step_safely(0);
-        if let Progress::NoneUntil(time) = progress {
-            self.agenda.lock().next_look = time;
+impl Requests for Tree {
+    fn fail(&self, node: &Arc<Node>, phase: Phase, cause: anyhow::Error) {
+        let failure = Failure::new(node.path(), phase, storable(cause));
+        let mut agenda = self.agenda.lock();
+        if node.record.lock().life != Life::Ended {
+            agenda.fail(node, &failure);
         }
-        matches!(progress, Progress::Made)
+        drop(agenda);
+        log_error!("{failure}");
     }
 
-    fn next_time(&self) -> Time {
-        let agenda = self.agenda.lock();
-        agenda.rebuilds.next_time().min(agenda.next_look)
+    fn stop(&self, node: &Arc<Node>) {
+        self.request_stop(node, StopRequest::default());
     }
 }

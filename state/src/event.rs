@@ -25,7 +25,8 @@ pub trait Event: 'static {
 /// By hand, for an enum you already have:
 ///
 /// ```
-/// # use creel_state::{Event, Kinds};
+/// use creel::{Event, Kinds};
+///
 /// enum Input { Coin(u32), Push }
 ///
 /// impl Event for Input {
@@ -90,7 +91,8 @@ tuple_kinds!(K1 K2 K3 K4 K5 K6 K7 K8 K9 K10 K11 K12);
 /// one type may be listed in several enums. Docs and attributes pass through.
 ///
 /// ```
-/// # use creel_state::{Event, events};
+/// use creel::{Event, events};
+///
 /// #[derive(Debug)]
 /// pub struct Finish(pub u64);
 /// #[derive(Debug)]

@@ -3,7 +3,8 @@
 /// Implement it by hand for an enum you already have, or to choose the names:
 ///
 /// ```
-/// # use creel_state::State;
+/// use creel::State;
+///
 /// #[derive(Clone, Copy, PartialEq, Eq)]
 /// enum Door { Open, Shut }
 ///
@@ -58,7 +59,8 @@ impl<S: State> States<S> for &[S] {
 /// pass through.
 ///
 /// ```
-/// # use creel_state::{State, states};
+/// use creel::{State, states};
+///
 /// states! {
 ///     /// Where a task is in its life.
 ///     #[derive(Default)]

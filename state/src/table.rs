@@ -10,7 +10,8 @@ use crate::{Event, Machine, Outcome, State, TableBuilder};
 /// A table never changes once built. It is cheap to clone, and `Send + Sync` whatever `E`, `D` and `C` are.
 ///
 /// ```
-/// # use creel_state::{Table, events, states};
+/// use creel::{Table, events, states};
+///
 /// states! { enum Gate { Locked, Open } }
 /// struct Coin(u32);
 /// struct Pass;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use creel_core::{DeadlineKey, DeadlineQueue, Time};
 use creel_engine::{KeyHash, KeyTable};
+use derive_where::derive_where;
 
 struct Entry<V> {
     due: DeadlineKey,
@@ -14,16 +15,13 @@ struct Entry<V> {
     value: V,
 }
 
+#[derive_where(Default)]
 pub(crate) struct Timetable<K, V> {
     entries: KeyTable<K, Entry<V>>,
     queue: DeadlineQueue<u32>,
 }
 
 impl<K, V> Timetable<K, V> {
-    pub(crate) fn new() -> Self {
-        Self { entries: KeyTable::default(), queue: DeadlineQueue::default() }
-    }
-
     pub(crate) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -71,15 +69,15 @@ impl<K, V> Timetable<K, V> {
         (key, entry.value)
     }
 
-    /// Moves a key's deadline. True if the queue has changed.
+    /// Moves a key's deadline.
     #[inline]
-    pub(crate) fn set_due(&mut self, slot: u32, due: Time) -> bool {
+    pub(crate) fn set_due(&mut self, slot: u32, due: Time) {
         let entry = &mut self.entries[slot];
         entry.due = self.queue.reserve(due);
-        let Some(later) = entry.queued.filter(|&place| entry.due < place) else { return false };
-        self.queue.remove(later);
-        self.enqueue(slot);
-        true
+        if let Some(later) = entry.queued.filter(|&place| entry.due < place) {
+            self.queue.remove(later);
+            self.enqueue(slot);
+        }
     }
 
     /// Puts a key that has been taken out back into the queue.
@@ -110,6 +108,13 @@ impl<K, V> Timetable<K, V> {
 
     pub(crate) fn slots(&self) -> impl Iterator<Item = u32> {
         self.entries.iter().map(|(slot, ..)| slot)
+    }
+
+    pub(crate) fn keys(&self) -> Vec<K>
+    where
+        K: Clone,
+    {
+        self.entries.iter().map(|(_, key, _)| key.clone()).collect()
     }
 
     /// The slots that are `wanted`, in the order of their deadlines.

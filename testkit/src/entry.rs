@@ -1,3 +1,4 @@
+use std::any::TypeId;
 use std::fmt;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub struct Entry {
     pub(crate) cause: Option<NonZeroU64>,
     pub(crate) place: Arc<Place>,
     pub(crate) type_name: &'static str,
+    pub(crate) type_id: TypeId,
     pub(crate) label: Option<Box<str>>,
     pub(crate) key: Option<Box<str>>,
     pub(crate) began: Time,

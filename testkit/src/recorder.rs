@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use creel_core::Runtime;
 use creel_dispatcher::To;
-use creel_service::{ServiceHandle, ServiceState};
+use creel_service::{ServiceHandle, ServiceState, TreeRuntime};
 use creel_state::Event;
 use foldhash::HashMap;
 
@@ -15,8 +15,9 @@ use crate::{Incomplete, Recording};
 /// simulation or on real threads. It is cheap to clone, and does not keep the tree running.
 ///
 /// ```
-/// # use creel_dispatcher::AsyncDispatcher;
-/// # use creel_testkit::{Recorder, Simulation};
+/// use creel::testkit::{Recorder, Simulation};
+/// use creel::AsyncDispatcher;
+///
 /// struct Tick;
 ///
 /// let dispatcher = AsyncDispatcher::new("events");

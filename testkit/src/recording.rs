@@ -1,4 +1,4 @@
-use std::any::type_name;
+use std::any::TypeId;
 use std::sync::Arc;
 use std::{error, fmt};
 
@@ -47,7 +47,7 @@ impl Recording {
     /// Only the entries of type `E`.
     #[must_use]
     pub fn of_type<E: 'static>(&self) -> Recording {
-        self.filter(|entry| entry.type_name() == type_name::<E>())
+        self.filter(|entry| entry.type_id == TypeId::of::<E>())
     }
 
     /// Only the entries of the engine at this full path.

@@ -2,8 +2,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use creel_core::{Runtime, Simulator, WaitError};
-use creel_service::{Service, ServiceError, ServiceHandle};
+use creel_core::{Role, Runtime, Simulator, WaitError};
+use creel_service::{Service, ServiceError, ServiceHandle, TreeRuntime};
 
 /// A whole tree on the calling thread and a manual clock, with every engine's production logic.
 ///
@@ -15,9 +15,11 @@ use creel_service::{Service, ServiceError, ServiceHandle};
 /// tree without a panic, so end a test with `stop()?`, before any assertion on a recording.
 ///
 /// ```
-/// # use std::time::Duration;
-/// # use creel_dispatcher::AsyncDispatcher;
-/// # use creel_testkit::Simulation;
+/// use std::time::Duration;
+///
+/// use creel::testkit::Simulation;
+/// use creel::AsyncDispatcher;
+///
 /// struct Tick;
 ///
 /// let dispatcher = AsyncDispatcher::new("events");
@@ -31,6 +33,7 @@ use creel_service::{Service, ServiceError, ServiceHandle};
 /// assert_eq!(events.status().totals.finished, 3600);
 /// # anyhow::Ok(())
 /// ```
+#[must_use = "dropping a simulation stops its tree"]
 pub struct Simulation {
     root: ServiceHandle,
     seed: u64,
@@ -110,7 +113,7 @@ impl Simulation {
     #[track_caller]
     fn simulator(&self) -> &Simulator {
         let runtime = self.root.runtime();
-        assert!(!runtime.is_current(), "a callback cannot drive the simulation that runs it");
+        assert!(!Role::is_in(runtime), "a callback cannot drive the simulation that runs it");
         runtime.simulator().expect("`with_seed` made the runtime with a simulator")
     }
 }

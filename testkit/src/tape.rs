@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, ThreadId};
 
-use creel_core::{Span, Time, Tracer, contain};
+use creel_core::{Span, Time, Tracer, catch_panic};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
@@ -94,7 +94,7 @@ impl Tape {
         let Some(Describers { label, key }) = self.describers.get(&value.type_id()) else {
             return Ok([None, None]);
         };
-        contain(|| [label, key].map(|describe| describe.as_ref()?(value).map(Into::into)))
+        catch_panic(|| [label, key].map(|describe| describe.as_ref()?(value).map(Into::into)))
     }
 }
 
@@ -119,9 +119,10 @@ impl Tracer for Tape {
             [None, None]
         });
         let place = log.place(span.engine);
+        let type_id = span.value.type_id();
         let (type_name, cause, began) = (span.kind, span.cause.0, span.now);
         let ended = Time::NEVER;
-        log.entries.push(Entry { id, cause, place, type_name, label, key, began, ended });
+        log.entries.push(Entry { id, cause, place, type_name, type_id, label, key, began, ended });
         id
     }
 

@@ -79,7 +79,7 @@ fn threads_have_names_and_none_outlives_stop() {
     in_own_process(&[], || {
         let tree = used_tree();
         // A thread names itself, once it runs.
-        let names = ["events", "r:keeper", "r:runner", "waiter"];
+        let names = ["events", "r:runner", "r:watchdog", "waiter"];
         eventually(|| other_threads().keys().eq(names).then_some(()));
         let ended = Log::<&str>::new();
         let note = ended.clone();
@@ -105,7 +105,7 @@ fn a_tree_whose_threads_cannot_be_spawned_says_so_and_still_stops() {
         let tree = ServiceHandle::new(probe);
         let failure = failure(tree.init());
         assert!(matches!(failure.find(), Some(ServiceError::Spawn { .. })));
-        assert!(failure.to_string().contains("cannot spawn thread `r:keeper`: "), "{failure}");
+        assert!(failure.to_string().contains("cannot spawn thread `r:watchdog`: "), "{failure}");
         assert_eq!((tree.state(), log.entries()), (Stopped, vec!["dropped".to_owned()]));
     });
 }

@@ -6,6 +6,8 @@ use creel::ServiceState::Started;
 use creel::testkit::Simulation;
 use creel::{BudgetSpent, InvalidSetting, ServiceContext, Supervisor};
 
+use creel_service::TreeRuntime;
+
 use crate::common::{Hold, Log, PATIENCE, background, started};
 use crate::probe::{Boom, Probe, SHORT, failure, places};
 

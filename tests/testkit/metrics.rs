@@ -109,7 +109,8 @@ fn only_wanted_groups_use_up_labels() {
 #[test]
 fn names_stay_text_and_stay_apart_in_labels() {
     let names = ["a\\", "a\\\\", "a\\\"", "a\"", "a\nb{c=\"日本\"} 1"];
-    let text = Endpoint::new(Publisher::new()).scrape(&with_groups(&names.map(|name| (name, 1))));
+    let publisher = Publisher::new().double_backslashes();
+    let text = Endpoint::new(publisher).scrape(&with_groups(&names.map(|name| (name, 1))));
     let prefix = r#"creel_group_pending{engine="app/jobs",group="#;
     let labels = text.lines().filter_map(|line| line.strip_prefix(prefix)?.strip_suffix("} 1"));
     // Prometheus escapes a label as JSON does a string.

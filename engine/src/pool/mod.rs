@@ -1,15 +1,20 @@
-//! The worker pool: the threads and the lock of every engine with workers. What to run next is each
-//! engine's [`Plan`].
+//! The engine with workers, on which the keyed engines, the scheduler and users' own are built.
 
-mod clock;
+mod config;
+mod context;
+mod engine;
+mod handle;
 mod plan;
 mod table;
 mod threads;
 mod worker;
 mod workers;
 
-pub use clock::Clock;
+pub use config::Config;
+pub use context::PlanContext;
+pub use engine::Engine;
+pub use handle::{EngineHandle, pool_behind};
 pub use plan::Plan;
 pub use table::{KeyHash, KeyTable};
 pub use threads::{Pool, State};
-pub use worker::Worker;
+pub use worker::{Worker, worker_parts};

@@ -1,72 +1,80 @@
-use creel_core::Time;
+use creel_core::{InvalidSetting, Time};
 
-use super::clock::Clock;
+use super::context::PlanContext;
 use super::worker::Worker;
-use crate::parts::Parts;
 use crate::stats::EngineStatus;
 
-/// An engine's scheduling decisions, without threads. The [`Pool`](super::Pool) calls the methods
-/// that take `self` under its lock, so they run no user code and drop no user's value.
+/// An engine's decisions, without threads: what it holds, and what runs next.
+///
+/// The [`Engine`](crate::Engine) calls the methods that take `self` under its lock. They must not
+/// block, call the engine or run user code; [`PlanContext::later`] does that outside the lock. A
+/// worker repeats [`begin`](Self::begin), [`run`](Self::run) and [`end`](Self::end), and so does a
+/// simulation.
+#[expect(unused_variables, reason = "the defaults do nothing")]
 pub trait Plan: Send + Sized + 'static {
+    /// What `on_unfinished` gets for one piece of work that is not run.
+    type Item: Send + 'static;
     /// What a worker carries out of the lock and back in. It is used again for each turn.
     type Turn: Default;
-    /// The user's callbacks, which workers call outside the lock. They are dropped at stop.
+    /// The user's functions that [`run`](Self::run) calls. They are dropped at stop.
     type Callbacks: Send + Sync;
-    /// Unfinished work, on its way out of the lock.
-    type Unfinished;
 
-    /// Whether the plan has more to do than its work, such as timeouts and listeners. Then the pool
-    /// has a thread more than workers, and calls [`begin`](Self::begin) on a halted engine too.
+    /// Whether the plan has more to do than its work, such as timeouts and listeners. Then the
+    /// engine has a thread more than workers, and calls [`begin`](Self::begin) after a halt too.
     const HAS_UPKEEP: bool = false;
 
-    /// Puts the next work that is due into `turn`, and returns a number other than 0 for
-    /// [`describe`](Self::describe). A simulation passes `skip`, which is below the number of
-    /// workers: that many keys, or as many as there are, may be overtaken.
-    fn begin(
-        &mut self,
-        turn: &mut Self::Turn,
-        clock: &mut Clock,
-        skip: Option<usize>,
-    ) -> Option<u64>;
-
-    /// Does the turn's work, outside the lock. It catches the panics of user code.
-    fn run(turn: &mut Self::Turn, callbacks: &Self::Callbacks, worker: &mut Worker<'_>);
-
-    /// Records a turn that has run. Values to drop stay in the turn, for [`tidy`](Self::tidy).
-    fn end(&mut self, turn: &mut Self::Turn, clock: &mut Clock);
-
-    /// Drops what `begin` and `end` have left in the turn, outside the lock. The next turn's work
-    /// may be in the turn already.
-    fn tidy(_turn: &mut Self::Turn, _parts: &Parts) {}
-
-    /// When `begin` will next have work: `Time::ZERO` for now. Too early is harmless.
+    /// When `begin` will next have work: `Time::ZERO` for now, `Time::NEVER` for not at all. Too
+    /// early is harmless.
     fn next_time(&self) -> Time;
 
-    /// Whether accepted work has yet to run or to end.
-    fn has_work(&self) -> bool;
+    /// Puts the next work that is due into `turn`. False if there is none.
+    fn begin(&mut self, turn: &mut Self::Turn, cx: &mut PlanContext<Self::Item>) -> bool;
 
-    /// Keeps submitters out, for a plan whose submitters do not take the pool's lock.
+    /// Does the turn's work, outside the lock, through [`Worker::call`].
+    fn run(turn: &mut Self::Turn, callbacks: &Self::Callbacks, worker: &mut Worker<'_>);
+
+    /// Records a turn that has run, and [counts](PlanContext::count_finished) its items.
+    fn end(&mut self, turn: &mut Self::Turn, cx: &mut PlanContext<Self::Item>);
+
+    /// The engine will start no more work: gives all that no worker has to
+    /// [`PlanContext::leave_unfinished`], in order. This can be called several times.
+    fn take_unfinished(&mut self, cx: &mut PlanContext<Self::Item>);
+
+    /// A stop has come, which lasts until `horizon` at most. Work that is due by then should run
+    /// now, and nothing should stay paused.
+    fn drain(&mut self, horizon: Time, cx: &mut PlanContext<Self::Item>) {}
+
+    /// As [`take_unfinished`](Self::take_unfinished), for work that is due after the horizon of
+    /// [`drain`](Self::drain), while the rest goes on.
+    fn take_late(&mut self, cx: &mut PlanContext<Self::Item>) {}
+
+    /// Whether accepted work has yet to run or to end. A stop waits while it has.
+    fn has_work(&self, cx: &PlanContext<Self::Item>) -> bool {
+        cx.pending() > 0
+    }
+
+    /// Refuses settings that make no sense, which makes `init` fail.
+    fn check(&self, callbacks: &Self::Callbacks) -> Result<(), InvalidSetting> {
+        Ok(())
+    }
+
+    /// Drops what `begin` and `end` have left in the turn, outside the lock and without the
+    /// allocation of [`PlanContext::later`]. The next turn's work may be in the turn already.
+    fn tidy(turn: &mut Self::Turn, worker: &Worker<'_>) {}
+
+    /// Keeps submitters out while the answer lives, for a plan whose submitters take a lock of their
+    /// own in [`EngineHandle::admit`](crate::EngineHandle::admit).
     fn lock_intake(&self) -> impl Sized {}
 
-    /// The stop has come: work that is due by `horizon` is due now, and nothing is paused.
-    fn drain(&mut self, _horizon: Time, _clock: &mut Clock) {}
+    /// Adds to the counters what only the plan knows, such as the age of the oldest item.
+    fn complete_status(&self, status: &mut EngineStatus, now: Time) {}
 
-    /// Takes out the work that will not be run; see [`Engine::hand_over`](crate::Engine::hand_over).
-    /// A halted engine will run none. A closed one also gives up the user's functions that it holds.
-    fn take_unfinished(&mut self, force: bool, clock: &mut Clock) -> Self::Unfinished;
-
-    /// Gives each item to [`Handover::give`](crate::Handover::give), outside the lock.
-    fn hand_over(unfinished: Self::Unfinished, callbacks: Option<&Self::Callbacks>, parts: &Parts);
-
-    /// The counters.
-    fn status(&self, now: Time) -> EngineStatus;
-
-    /// Names the work that `begin` returned this number for, while its turn lasts.
-    fn describe(&self, _call: u64) -> String {
+    /// Names a running call, by its [number](PlanContext::set_call).
+    fn describe(&self, call: u64) -> String {
         "a task".to_owned()
     }
 
-    /// Names accepted work that is under way without a worker.
+    /// Names accepted work that is under way without a worker, for an overrun.
     fn holdups(&self) -> Vec<String> {
         Vec::new()
     }

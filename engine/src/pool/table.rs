@@ -2,6 +2,7 @@ use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
 use std::sync::LazyLock;
 
+use derive_where::derive_where;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
@@ -27,15 +28,10 @@ impl KeyHash {
 
 /// Values by key, each in a numbered slot that queues can hold in the key's place.
 #[derive(Debug)]
+#[derive_where(Default)]
 pub struct KeyTable<K, V> {
     index: HashTable<u32>,
     slots: Slab<(KeyHash, K, V)>,
-}
-
-impl<K, V> Default for KeyTable<K, V> {
-    fn default() -> Self {
-        Self { index: HashTable::new(), slots: Slab::new() }
-    }
 }
 
 impl<K, V> KeyTable<K, V> {

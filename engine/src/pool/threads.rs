@@ -1,4 +1,6 @@
-use std::fmt;
+//! Worker threads around a plan.
+
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,19 +8,19 @@ use creel_core::sync::Ordering::Relaxed;
 use creel_core::sync::{
     AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn, pause_for, spin_until,
 };
-use creel_core::{Awaited, InvalidSetting, Needs, Time, WaitError};
+use creel_core::{InvalidSetting, Needs, Time};
+use derive_where::derive_where;
 
-use super::clock::Clock;
+use super::config::Config;
+use super::context::{Later, PlanContext};
 use super::plan::Plan;
 use super::worker::Worker;
 use super::workers::{Wake, Workers};
-use crate::engine::{Engine, Load};
+use crate::executor::{Executor, Load};
 use crate::gate::NeedsFn;
 use crate::life::Stage;
-use crate::life_cycle::{LifeCycle, Owned};
 use crate::meter::OTHER_CALL;
 use crate::parts::Parts;
-use crate::settings::Settings;
 use crate::stats::{Activity, EngineStatus};
 
 /// How long a worker that has run out of a stream of small tasks lets more gather.
@@ -32,51 +34,60 @@ const UNDER_THE_LOCK: &str = "a key's Eq or Clone, or a merge function, under th
 type Locked<'a, P> = MutexGuard<'a, State<P>>;
 
 /// Worker threads around a plan.
+#[derive_where(Debug)]
 pub struct Pool<P: Plan> {
     /// What every engine has.
     pub parts: Parts,
     /// No user code runs under this lock, but for a key's `Eq` and `Clone` and a merge function.
+    #[derive_where(skip)]
     state: CachePadded<Mutex<State<P>>>,
     /// Wakes a worker; it goes with `state`.
+    #[derive_where(skip)]
     wake: Condvar,
     /// There may be work for the workers that are searching without the lock.
+    #[derive_where(skip)]
     has_news: CachePadded<AtomicBool>,
     /// There until the release.
-    callbacks: Mutex<Option<Arc<P::Callbacks>>>,
+    #[derive_where(skip)]
+    config: Mutex<Option<Arc<Config<P>>>>,
 }
 
 /// What the pool's lock guards.
-pub struct State<P> {
+#[derive_where(Debug)]
+#[derive_where(skip_inner)]
+pub struct State<P: Plan> {
     /// The engine's logic.
     pub plan: P,
-    /// The engine's time.
-    pub clock: Clock,
+    /// The engine's time and counters.
+    pub cx: PlanContext<P::Item>,
     workers: Workers,
 }
 
-impl<P: Plan> Pool<P> {
-    /// A pool that is yet to be [configured](Self::configure).
-    pub fn new(name: &str, plan: P) -> Owned<Self> {
-        let parts = Parts::new(name);
-        let state = State { plan, clock: Clock::new(parts.life.clone()), workers: Workers::new() };
-        Owned::new(Self {
-            parts,
-            state: Mutex::new(state).into(),
-            wake: Condvar::new(),
-            has_news: Default::default(),
-            callbacks: Mutex::new(None),
-        })
+impl<P: Plan> State<P> {
+    pub(super) fn has_work(&self) -> bool {
+        self.plan.has_work(&self.cx)
     }
 
-    /// Takes a builder's settings and callbacks. An error in `own` makes `init` fail.
-    pub fn configure(
-        &self,
-        settings: Settings,
-        callbacks: P::Callbacks,
-        own: Result<(), InvalidSetting>,
-    ) {
-        self.parts.configure(settings, own);
-        let _earlier = self.callbacks.lock().replace(Arc::new(callbacks));
+    pub(super) fn status(&self, now: Time) -> EngineStatus {
+        let mut status = EngineStatus { totals: self.cx.stats.clone(), ..EngineStatus::default() };
+        status.totals.pending = self.cx.pending();
+        self.plan.complete_status(&mut status, now);
+        status
+    }
+}
+
+impl<P: Plan> Pool<P> {
+    pub(super) fn new(name: &str, plan: P) -> Self {
+        let parts = Parts::new(name);
+        let state =
+            State { plan, cx: PlanContext::new(parts.life.clone()), workers: Workers::new() };
+        let (wake, has_news, config) = Default::default();
+        Self { parts, state: Mutex::new(state).into(), wake, has_news, config }
+    }
+
+    pub(super) fn configure(&self, config: Config<P>) {
+        self.parts.configure(config.settings);
+        let _earlier = self.config.lock().replace(Arc::new(config));
     }
 
     /// Locks the plan. After a change that may make work due earlier, unlock it with
@@ -87,22 +98,30 @@ impl<P: Plan> Pool<P> {
     }
 
     /// Locks the plan, unless user code is stuck under the lock.
-    pub fn try_lock_briefly(&self) -> Option<Locked<'_, P>> {
+    fn try_lock_briefly(&self) -> Option<Locked<'_, P>> {
         self.state.try_lock_for(BRIEFLY)
     }
 
     /// Unlocks the plan, and sees to it that a worker notices what has changed.
     #[inline]
     pub fn unlock_and_wake(&self, mut state: Locked<'_, P>) {
-        let State { plan, workers, .. } = &mut *state;
-        match workers.recruit(|| self.next_time_of(plan)) {
-            Wake::Searchers if !self.has_news.load(Relaxed) => self.has_news.store(true, Relaxed),
-            Wake::Searchers | Wake::Nobody => {}
-            Wake::Sleeper => {
-                drop(state);
-                self.wake.notify_one();
-            }
+        let State { plan, cx, workers } = &mut *state;
+        let later = (!cx.later.is_empty()).then(|| mem::take(&mut cx.later));
+        let wake = workers.whom_to_wake(|| self.next_time_of(plan));
+        if wake == Wake::Searchers && !self.has_news.load(Relaxed) {
+            self.has_news.store(true, Relaxed);
         }
+        drop(state);
+        if wake == Wake::Sleeper {
+            self.wake.notify_one();
+        }
+        later.into_iter().for_each(|later| self.run_later(later));
+    }
+
+    #[cold]
+    fn run_later(&self, later: Vec<Later>) {
+        let errors = later.into_iter().filter_map(|code| creel_core::catch(code).err());
+        errors.for_each(|error| self.parts.identity.fail(error));
     }
 
     #[inline]
@@ -121,15 +140,15 @@ impl<P: Plan> Pool<P> {
         let pool = self.clone();
         Box::new(move || {
             let mut state = pool.lock();
-            let (meter, State { plan, clock, .. }) = (&pool.parts.meter, &mut *state);
+            let (meter, next_time) = (&pool.parts.meter, state.plan.next_time());
             let running = meter.workers_in(|_| true);
             let is_about_to =
-                running.len() < meter.slots().len() && clock.has_reached(plan.next_time());
+                running.len() < meter.slots().len() && state.cx.has_reached(next_time);
             if is_about_to {
                 Needs::Nobody
-            } else if !running.is_empty() || plan.has_work() {
+            } else if !running.is_empty() || state.has_work() {
                 Needs::Any(running)
-            } else if clock.stage() == Stage::Open {
+            } else if state.cx.stage() == Stage::Open {
                 // The engine has emptied since the caller found it full.
                 Needs::Nobody
             } else {
@@ -139,69 +158,48 @@ impl<P: Plan> Pool<P> {
         })
     }
 
-    /// Waits until nothing is pending or running.
-    pub fn wait_idle(self: &Arc<Self>, timeout: Duration) -> Result<(), WaitError> {
-        let Parts { identity, life, meter, gate, .. } = &self.parts;
-        gate.may_wait_for_all()?;
-        let awaited = || {
-            let meter = meter.clone();
-            let needs = Box::new(move || Needs::All(meter.workers_in(|_| true)));
-            Awaited { what: format!("`{}` to be idle", identity.path()), needs }
-        };
-        gate.wait(&life.changed, timeout, awaited, || {
-            let state = self.lock();
-            if meter.is_busy() || (state.plan.has_work() && !life.is_halted()) {
-                return None;
-            }
-            let totals = state.plan.status(Time::ZERO).totals;
-            match totals.pending + totals.reported {
-                0 => Some(Ok(())),
-                // A submitter that does not take this lock has just come.
-                _ if state.plan.has_work() && !life.is_halted() => None,
-                _ => Some(Err(WaitError::Stopped)),
-            }
-        })?
-    }
-
-    /// The counters, and the callbacks that are running.
-    pub fn full_status(self: &Arc<Self>) -> EngineStatus {
-        LifeCycle::of(self).status()
-    }
-
-    /// Runs turns for as long as there are any or, with `skip`, just one. Returns their number.
+    /// Runs turns for as long as there are any or, in a simulation, just one. Returns their number.
     #[inline]
     fn take_turns<'a>(
         &'a self,
         mut state: Locked<'a, P>,
         (worker, turn): (&mut Worker<'_>, &mut P::Turn),
         callbacks: &P::Callbacks,
-        skip: Option<usize>,
     ) -> (Locked<'a, P>, usize) {
         let life = &self.parts.life;
         let (mut turns, mut busy) = (0, None);
-        while self.may_begin() && (skip.is_none() || turns == 0) {
-            let State { plan, clock, .. } = &mut *state;
-            let Some(call) = plan.begin(turn, clock, skip) else { break };
+        while self.may_begin() && (state.cx.may_overtake.is_none() || turns == 0) {
+            let State { plan, cx, .. } = &mut *state;
+            if !plan.begin(turn, cx) {
+                break;
+            }
             busy.get_or_insert_with(|| worker.stopwatch.enter(&self.parts.meter));
-            worker.stopwatch.set_call(call);
+            worker.stopwatch.set_call(cx.call);
             self.unlock_and_wake(state);
             self.parts.identity.runtime().inspect(|runtime| runtime.note_busy());
-            P::tidy(turn, &self.parts);
+            P::tidy(turn, worker);
             P::run(turn, callbacks, worker);
+            if mem::take(&mut worker.has_key_name) {
+                worker.stopwatch.set_key_name(None);
+            }
             turns += 1;
             state = self.lock();
-            let State { plan, clock, .. } = &mut *state;
-            plan.end(turn, clock);
+            let State { plan, cx, .. } = &mut *state;
+            mem::take(&mut worker.times).add_to(&mut cx.stats);
+            cx.stats.failed += mem::take(&mut worker.failed);
+            plan.end(turn, cx);
             if life.needs_attention() || turns % 256 == 0 {
                 life.notify_room();
             }
         }
-        if let Some(busy) = busy {
+        if busy.is_some() || !state.cx.later.is_empty() {
+            let busy = busy.unwrap_or_else(|| worker.stopwatch.enter(&self.parts.meter));
             worker.stopwatch.set_call(OTHER_CALL);
             self.unlock_and_wake(state);
-            P::tidy(turn, &self.parts);
+            P::tidy(turn, worker);
             state = self.lock();
             drop(busy);
+            turns = turns.max(1);
         }
         // Also without a turn: `begin` may have found that what seemed due is not.
         life.notify_idle();
@@ -219,7 +217,7 @@ impl<P: Plan> Pool<P> {
     }
 }
 
-impl<P: Plan> Engine for Pool<P> {
+impl<P: Plan> Executor for Pool<P> {
     fn parts(&self) -> &Parts {
         &self.parts
     }
@@ -229,18 +227,18 @@ impl<P: Plan> Engine for Pool<P> {
         (0..threads).map(|index| format!("{}-{index}", self.parts.identity.name())).collect()
     }
 
-    fn start(self: Arc<Self>) -> anyhow::Result<()> {
-        self.parts.life.start();
-        Ok(())
+    fn check(&self) -> Result<(), InvalidSetting> {
+        let config = self.config.lock().clone();
+        config.as_ref().map_or(Ok(()), |config| self.lock().plan.check(&config.callbacks))
     }
 
     fn work(&self, index: usize) {
-        let Some(callbacks) = self.callbacks.lock().clone() else { return };
+        let Some(config) = self.config.lock().clone() else { return };
         let (mut worker, mut turn) = (Worker::new(&self.parts, index), P::Turn::default());
         let mut state = self.lock();
         while !self.parts.life.is_closed() {
             let turns;
-            (state, turns) = self.take_turns(state, (&mut worker, &mut turn), &callbacks, None);
+            (state, turns) = self.take_turns(state, (&mut worker, &mut turn), &config.callbacks);
             if turns == 0 {
                 self.sleep(&mut state);
                 worker.stopwatch.wake();
@@ -262,7 +260,7 @@ impl<P: Plan> Engine for Pool<P> {
         let Some(state) = self.try_lock_briefly() else { return self.parts.life.wake_runner() };
         let _no_submitters = state.plan.lock_intake();
         let has_upkeep = P::HAS_UPKEEP && self.next_time_of(&state.plan) == Time::ZERO;
-        decide(match state.plan.has_work() {
+        decide(match state.has_work() {
             _ if has_upkeep => Load::Upkeep,
             true => Load::Work,
             false => Load::None,
@@ -271,8 +269,8 @@ impl<P: Plan> Engine for Pool<P> {
 
     fn drain(&self, horizon: Time) {
         let mut state = self.lock();
-        let State { plan, clock, .. } = &mut *state;
-        plan.drain(horizon, clock);
+        let State { plan, cx, .. } = &mut *state;
+        plan.drain(horizon, cx);
         self.unlock_and_wake(state);
         self.parts.life.interrupts.notify();
         self.parts.life.notify_idle();
@@ -284,24 +282,33 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn hand_over(&self, force: bool) {
-        let callbacks = self.callbacks.lock().clone();
+        let Parts { life, meter, handover, .. } = &self.parts;
+        let config = self.config.lock().clone();
         let mut state = self.lock();
-        let State { plan, clock, .. } = &mut *state;
-        let unfinished = plan.take_unfinished(force, clock);
+        let State { plan, cx, .. } = &mut *state;
+        cx.is_room_wanted = !force;
+        if life.is_halted() && (force || !meter.is_busy()) {
+            plan.take_unfinished(cx);
+        }
+        plan.take_late(cx);
+        let (items, later) = (mem::take(&mut cx.unfinished), mem::take(&mut cx.later));
         self.unlock_and_wake(state);
-        P::hand_over(unfinished, callbacks.as_deref(), &self.parts);
+        life.changed.notify();
+        let callback = config.as_ref().and_then(|config| config.on_unfinished.as_deref());
+        items.into_iter().for_each(|item| handover.give(item, callback));
+        self.run_later(later);
     }
 
     fn release(&self) {
-        let _callbacks = self.callbacks.lock().take();
+        let _config = self.config.lock().take();
     }
 
     fn status(&self) -> EngineStatus {
         if let Some(state) = self.state.try_lock_for(STUCK) {
-            return state.plan.status(self.parts.life.now());
+            return state.status(self.parts.life.now());
         }
         let stuck = Activity::new(UNDER_THE_LOCK.to_owned(), "unknown".to_owned(), STUCK);
-        EngineStatus { running: vec![stuck], ..EngineStatus::default() }
+        EngineStatus { running: vec![stuck], lacks_counters: true, ..EngineStatus::default() }
     }
 
     fn describe(&self, call: u64) -> String {
@@ -313,14 +320,14 @@ impl<P: Plan> Engine for Pool<P> {
 
     fn holdups(&self) -> (Vec<String>, u64) {
         match self.try_lock_briefly() {
-            Some(state) => (state.plan.holdups(), state.plan.status(Time::ZERO).totals.pending),
+            Some(state) => (state.plan.holdups(), state.status(Time::ZERO).totals.pending),
             None => (vec![UNDER_THE_LOCK.to_owned()], 0),
         }
     }
 
     fn sample(&self) -> bool {
         let Some(mut state) = self.state.try_lock() else { return true };
-        let was_fresh = std::mem::take(&mut state.clock.is_fresh);
+        let was_fresh = std::mem::take(&mut state.cx.is_fresh);
         if !was_fresh && !self.parts.meter.is_busy() {
             state.plan.shrink();
         }
@@ -328,26 +335,15 @@ impl<P: Plan> Engine for Pool<P> {
     }
 
     fn step(&self, pick: u64) -> bool {
-        let Some(callbacks) = self.callbacks.lock().clone() else { return false };
+        let Some(config) = self.config.lock().clone() else { return false };
         // The choice is among as many keys as real workers could be holding.
-        let skip = (pick % self.parts.settings().workers as u64) as usize;
+        let mut state = self.lock();
+        state.cx.may_overtake = Some((pick % config.settings.workers as u64) as usize);
         let (mut worker, mut turn) = (Worker::new(&self.parts, 0), P::Turn::default());
-        self.take_turns(self.lock(), (&mut worker, &mut turn), &callbacks, Some(skip)).1 > 0
+        self.take_turns(state, (&mut worker, &mut turn), &config.callbacks).1 > 0
     }
 
     fn next_time(&self) -> Time {
         self.next_time_of(&self.lock().plan)
-    }
-}
-
-impl<P: Plan> fmt::Debug for Pool<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.parts.identity.fmt(f)
-    }
-}
-
-impl<P> fmt::Debug for State<P> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("State").finish_non_exhaustive()
     }
 }

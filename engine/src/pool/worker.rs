@@ -1,41 +1,39 @@
-use creel_core::Time;
+use std::any::Any;
 
-use crate::identity::Identity;
+use creel_core::{Cause, Time, catch, catch_panic};
+
 use crate::parts::Parts;
 use crate::stats::Times;
 use crate::stopwatch::Stopwatch;
 
-/// What a plan has while it runs a turn.
+/// What a [`Plan`](crate::Plan) has while it runs a turn, outside the engine's lock.
 #[derive(Debug)]
 pub struct Worker<'a> {
-    parts: &'a Parts,
+    pub(super) parts: &'a Parts,
     pub(super) stopwatch: Stopwatch,
+    /// Of this turn's calls.
+    pub(super) times: Times,
+    pub(super) failed: u64,
+    pub(super) has_key_name: bool,
 }
 
 impl<'a> Worker<'a> {
     pub(super) fn new(parts: &'a Parts, index: usize) -> Self {
-        Self { parts, stopwatch: Stopwatch::new(&parts.meter, index) }
+        let stopwatch = Stopwatch::new(&parts.meter, index);
+        Self { parts, stopwatch, times: Times::default(), failed: 0, has_key_name: false }
     }
 
-    /// The engine's parts.
+    /// Runs one piece of the user's work. A panic becomes an error, an error is counted as failed,
+    /// and the call is timed as every engine's are. `due` is when the work became due, if known.
     #[inline]
-    pub fn parts(&self) -> &'a Parts {
-        self.parts
-    }
-
-    /// The engine's place in its tree.
-    #[inline]
-    pub fn identity(&self) -> &'a Identity {
-        &self.parts.identity
-    }
-
-    /// Runs one item, and records its times in `times` if the call is one of those that are timed.
-    /// `due` is when the item became due, if that is known exactly.
-    #[inline]
-    pub fn time<R>(&mut self, due: Option<Time>, times: &mut Times, call: impl FnOnce() -> R) -> R {
-        let stopwatch = &mut self.stopwatch;
+    pub fn call<R>(
+        &mut self,
+        due: Option<Time>,
+        work: impl FnOnce() -> anyhow::Result<R>,
+    ) -> anyhow::Result<R> {
+        let Self { stopwatch, times, .. } = self;
         let began = (stopwatch.may_skip() == 0).then(|| stopwatch.begin());
-        let result = call();
+        let result = catch(work);
         if let Some(began) = began {
             due.into_iter().for_each(|due| times.waiting.record(began - due));
             times.handling.record(stopwatch.end(began));
@@ -43,11 +41,50 @@ impl<'a> Worker<'a> {
             stopwatch.skipped(1);
             stopwatch.end_if_seen().into_iter().for_each(|took| times.handling.record(took));
         }
+        self.failed += u64::from(result.is_err());
         result
     }
 
-    /// Shows the turn's key in the status, in warnings and in an overrun.
-    pub fn set_key_name(&self, name: Option<String>) {
-        self.stopwatch.set_key_name(name);
+    /// Runs user code whose error or panic fails the service. `what` names the code in the failure.
+    #[inline]
+    pub fn guard(&self, what: &'static str, code: impl FnOnce() -> anyhow::Result<()>) {
+        self.parts.identity.guard(what, code);
     }
+
+    /// Drops a user's value. A panic in its destructor fails the service.
+    #[inline]
+    pub fn dispose<T>(&self, value: T) {
+        self.parts.identity.dispose(value);
+    }
+
+    /// Whether a turn of many items should end before the next: the engine has halted, somebody waits
+    /// for room, or the turn has been long.
+    #[inline]
+    pub fn should_yield(&self) -> bool {
+        self.parts.life.needs_attention()
+    }
+
+    /// Shows the turn's key in the status, in warnings and in an overrun.
+    pub fn set_key_name(&mut self, name: impl FnOnce() -> String) {
+        self.guard("`key_name`", || catch_panic(|| self.stopwatch.set_key_name(Some(name()))));
+        self.has_key_name = true;
+    }
+
+    /// Gives a recorder an entry for `value`, which lasts until the answer is dropped. `cause` is
+    /// what [`Cause::current`] returned when the work was submitted.
+    #[inline]
+    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> impl Sized + use<'a, T> {
+        self.parts.identity.trace(value, cause)
+    }
+
+    /// The engine's path.
+    pub fn path(&self) -> &'a str {
+        self.parts.identity.path()
+    }
+}
+
+/// The parts of a worker's engine, and the times of its turn so far. The `creel` crate does not
+/// export this.
+pub fn worker_parts<'a>(worker: &Worker<'a>) -> (&'a Parts, Times) {
+    (worker.parts, worker.times)
 }

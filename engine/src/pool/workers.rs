@@ -15,6 +15,7 @@ pub(super) struct Workers {
 }
 
 /// Who has to hear of new work.
+#[derive(PartialEq)]
 pub(super) enum Wake {
     Nobody,
     Searchers,
@@ -32,7 +33,7 @@ impl Workers {
 
     /// Finds a thread for the work that is due at `next_time`.
     #[inline]
-    pub(super) fn recruit(&mut self, next_time: impl FnOnce() -> Time) -> Wake {
+    pub(super) fn whom_to_wake(&mut self, next_time: impl FnOnce() -> Time) -> Wake {
         if !self.has_free() || next_time() >= self.alarm {
             Wake::Nobody
         } else if self.searching > 0 {

@@ -99,7 +99,7 @@ fn next_agent(socket: &TcpListener, stop: &StopToken) -> Option<(TcpStream, Sock
         }
         warned = true;
         // During a shortage `accept` fails at once, so the loop would spin.
-        stop.wait_timeout(ACCEPT_BACKOFF);
+        let _ = stop.wait_timeout(ACCEPT_BACKOFF);
     }
 }
 

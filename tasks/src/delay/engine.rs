@@ -1,14 +1,16 @@
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, mem};
 
-use creel_core::{InvalidSetting, RetryPolicy};
-use creel_engine::{LifeCycle, Owned, Pool, Settings};
-use creel_service::{Service, ServiceContext};
+use creel_core::RetryPolicy;
+use creel_core::sync::Mutex;
+use creel_engine::{Config, Engine, EngineRef, Settings};
+use creel_service::Service;
+use derive_where::derive_where;
 
 use super::handle::DelayHandle;
 use super::plan::Callbacks;
-use super::schedule::{Rules, Schedule};
+use super::schedule::{Merge, Rules, Schedule};
 use crate::key::Key;
 
 /// A service that keeps one delayed task for each key, merges later ones into it, and retries it.
@@ -18,9 +20,10 @@ use crate::key::Key;
 /// task in a backoff a last attempt. The other tasks are [unfinished](DelayBuilder::on_unfinished).
 ///
 /// ```
-/// # use std::time::Duration;
-/// # use creel_service::ServiceHandle;
-/// # use creel_tasks::DelayEngine;
+/// use std::time::Duration;
+///
+/// use creel::{DelayEngine, ServiceHandle};
+///
 /// let engine = DelayEngine::builder("saves")
 ///     .merge(|older: &mut u32, newer| *older += newer)
 ///     .processor(|page: &String, edits| Ok(println!("saving {edits} edits of {page}")))
@@ -36,51 +39,45 @@ use crate::key::Key;
 /// # anyhow::Ok(())
 /// ```
 #[doc(alias = "NacosDelayTaskExecuteEngine")]
+#[derive_where(Debug)]
 #[must_use = "an engine that is dropped takes no work; give it to a tree"]
-pub struct DelayEngine<K: Key, T: Send + 'static>(Owned<Pool<Schedule<K, T>>>);
+pub struct DelayEngine<K: Key, T: Send + 'static>(Engine<Schedule<K, T>>);
 
 impl<K: Key, T: Send + 'static> DelayEngine<K, T> {
     /// Begins an engine.
     pub fn builder(name: impl Into<String>) -> DelayBuilder<K, T> {
-        let settings = Settings::new(1 << 20, 1 << 20);
-        let engine = Self(Pool::new(&name.into(), Schedule::new()));
-        let callbacks = Callbacks { on_give_up: None, on_unfinished: None, key_name: None };
-        DelayBuilder { engine, settings, rules: Rules::default(), callbacks }.applied()
+        let config = Config::new(Settings::new(1 << 20, 1 << 20), Callbacks::default());
+        let engine = Self(Engine::new(name, Schedule::default(), config.clone()));
+        DelayBuilder { engine, config, rules: Rules::default(), merge: Mutex::new(None) }
     }
 
     /// A handle to add tasks with.
     pub fn handle(&self) -> DelayHandle<K, T> {
-        DelayHandle(self.0.clone())
+        DelayHandle(self.0.handle())
     }
 }
 
 impl<K: Key, T: Send + 'static> Service for DelayEngine<K, T> {
     fn name(&self) -> &str {
-        self.0.parts.identity.name()
+        self.0.name()
     }
 
-    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        cx.check_owns(&self.0.parts.identity)
-    }
-
-    fn engine(&self) -> Option<LifeCycle> {
-        Some(LifeCycle::of(&self.0))
-    }
-}
-
-impl<K: Key, T: Send + 'static> fmt::Debug for DelayEngine<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DelayEngine").field(&self.0).finish()
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.0.engine_ref())
     }
 }
 
 /// The settings of a [`DelayEngine`]. One that makes no sense makes `init` fail.
+#[derive_where(Debug)]
 #[must_use]
 pub struct DelayBuilder<K: Key, T: Send + 'static> {
     engine: DelayEngine<K, T>,
-    settings: Settings,
+    config: Config<Schedule<K, T>>,
+    #[derive_where(skip)]
     rules: Rules<K, T>,
-    callbacks: Callbacks<K, T>,
+    /// Moves to the engine, because it cannot be shared.
+    #[derive_where(skip)]
+    merge: Mutex<Option<Merge<T>>>,
 }
 
 impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
@@ -94,15 +91,15 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
         self.rules.processor = Some(Arc::new(processor));
-        self.applied()
+        self
     }
 
     /// Merges a newer task into the key's older one. Without it, the newer replaces the older.
     ///
     /// It runs under the engine's lock, so it must be quick and must not call the engine. Its panic
     /// goes to whoever added the task, and leaves the engine usable.
-    pub fn merge(self, merge: impl FnMut(&mut T, T) + Send + 'static) -> Self {
-        let _earlier = self.engine.0.lock().plan.merge.replace(Box::new(merge));
+    pub fn merge(mut self, merge: impl FnMut(&mut T, T) + Send + 'static) -> Self {
+        self.merge = Mutex::new(Some(Box::new(merge)));
         self
     }
 
@@ -110,14 +107,14 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
     /// earliest deadline wins, so a stream of changes cannot put a task off.
     pub fn debounce(mut self, max_wait: Duration) -> Self {
         self.rules.debounce = Some(max_wait);
-        self.applied()
+        self
     }
 
     /// How failed tasks are retried: by default for ever, with a backoff from 100 ms to 30 s.
     /// Merging never shortens a backoff. A limit needs [`on_give_up`](Self::on_give_up).
     pub fn retry(mut self, policy: RetryPolicy) -> Self {
         self.rules.retry = policy;
-        self.applied()
+        self
     }
 
     /// Gets a task that has used up its retries, with its last error. An error or a panic in it
@@ -126,8 +123,8 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         mut self,
         callback: impl Fn(K, T, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_give_up = Some(Arc::new(callback));
-        self.applied()
+        self.config.callbacks.on_give_up = Some(Arc::new(callback));
+        self
     }
 
     /// Gets each accepted task that is not run, with what is left of its delay or its backoff, before
@@ -140,73 +137,65 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         mut self,
         callback: impl Fn(K, T, Duration) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_unfinished = Some(Arc::new(callback));
-        self.applied()
+        self.config.set_on_unfinished(move |(key, task, left)| callback(key, task, left));
+        self
     }
 
     /// Makes a stop start no more tasks. Those that are running end, and the rest are
     /// [unfinished](Self::on_unfinished).
     pub fn discard_on_stop(mut self) -> Self {
-        self.settings.discard_on_stop = true;
-        self.applied()
+        self.config.settings.discard_on_stop = true;
+        self
     }
 
     /// How many worker threads there are, from 1 to 4,096. The default is 4.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.settings.workers = workers;
-        self.applied()
+        self.config.settings.workers = workers;
+        self
     }
 
     /// How long a task may run before a warning is logged. The default is 5 s.
     pub fn warn_after(mut self, duration: Duration) -> Self {
-        self.settings.warn_after = duration;
-        self.applied()
+        self.config.settings.warn_after = duration;
+        self
     }
 
     /// Says how to print a key, so that the status, a warning and an overrun name the key of a call.
     pub fn key_name(mut self, name: impl Fn(&K) -> String + Send + Sync + 'static) -> Self {
-        self.callbacks.key_name = Some(Arc::new(name));
-        self.applied()
+        self.config.callbacks.key_name = Some(Arc::new(name));
+        self
     }
 
     /// How many keys may have a task before a new key waits. The default is 1,048,576.
     pub fn capacity(mut self, keys: usize) -> Self {
-        self.settings.limits.capacity = keys;
-        self.applied()
+        self.config.settings.capacity = keys;
+        self
     }
 
     /// How many keys above the capacity are taken from those who must not wait, such as
     /// processors. The default is 1,048,576.
     pub fn headroom(mut self, keys: usize) -> Self {
-        self.settings.limits.headroom = keys;
-        self.applied()
+        self.config.settings.headroom = keys;
+        self
     }
 
     /// The engine's handle, for its own callbacks to capture.
     pub fn handle(&self) -> DelayHandle<K, T> {
+        self.configure();
         self.engine.handle()
     }
 
     /// The engine.
     pub fn build(self) -> DelayEngine<K, T> {
+        self.configure();
         self.engine
     }
 
-    /// A handle can be in use before `build`, so the engine gets each setting at once.
-    fn applied(self) -> Self {
-        let Self { engine, settings, rules, callbacks } = &self;
-        let can_end = rules.retry.delay(u32::MAX).is_some() || callbacks.on_give_up.is_some();
-        let checked =
-            InvalidSetting::unless(can_end, "on_give_up", "given when retries have a limit");
-        engine.0.configure(*settings, callbacks.clone(), checked);
-        let rules = Rules { processor: rules.processor.clone(), ..*rules };
-        let _earlier = mem::replace(&mut engine.0.lock().plan.rules, rules);
-        self
-    }
-}
-
-impl<K: Key, T: Send + 'static> fmt::Debug for DelayBuilder<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DelayBuilder").field(&self.engine).field(&self.settings).finish()
+    fn configure(&self) {
+        let (engine, rules, merge) = (&self.engine.0, self.rules.clone(), self.merge.lock().take());
+        engine.configure(self.config.clone());
+        let _earlier = engine.handle().update(|plan, _| {
+            (mem::replace(&mut plan.rules, rules), merge.map(|merge| plan.merge.replace(merge)))
+        });
     }
 }

@@ -1,12 +1,12 @@
 use std::any::type_name;
 use std::borrow::Borrow;
-use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Reason, Refused, WaitError, drop_apart, erase};
-use creel_engine::{EngineStatus, KeyHash, Parts, Pool, State, Wait};
+use creel_core::{Reason, Refused, WaitError};
+use creel_engine::{EngineHandle, EngineStatus, KeyHash, Stage, Wait};
+use derive_where::derive_where;
 
 use super::plan::call_number;
 use super::schedule::{Processor, Schedule};
@@ -14,7 +14,8 @@ use crate::key::{IntoKey, Key};
 
 /// Adds, cancels and flushes the tasks of a [`DelayEngine`](crate::DelayEngine). It is cheap to
 /// clone, and works before the engine has started.
-pub struct DelayHandle<K: Key, T: Send + 'static>(pub(super) Arc<Pool<Schedule<K, T>>>);
+#[derive_where(Clone, Debug)]
+pub struct DelayHandle<K: Key, T: Send + 'static>(pub(super) EngineHandle<Schedule<K, T>>);
 
 impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     /// Adds a task to run after `delay`, or merges it into the key's pending task.
@@ -65,61 +66,46 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         delay: Duration,
         wait: Wait,
     ) -> Result<(), Refused<(K, T)>> {
-        let (gate, hash) = (&self.0.parts.gate, KeyHash::of(&key));
+        let hash = KeyHash::of(&key);
         // A task of `()` would tell the reader of a refusal nothing.
         let what = if size_of::<T>() == 0 { type_name::<K>() } else { type_name::<T>() };
-        let room_needs = || self.0.room_needs();
-        let admitted =
-            gate.admit(what, (key, task), wait, room_needs, |(key, task), may_exceed| {
-                let mut state = self.0.lock();
-                let State { plan, clock, .. } = &mut *state;
+        let admitted = self.0.admit(what, (key, task), wait, |(key, task), admission| {
+            self.0.update(|plan, cx| {
                 let slot = plan.entries.find(hash, |other| key.is(other));
-                let again =
-                    slot.is_some_and(|slot| plan.horizon.is_some() && self.is_last_run(plan, slot));
+                let is_own_last_run = slot.is_some_and(|slot| self.is_last_run(plan, slot));
                 let checked = match slot {
-                    Some(_) if !again => gate.check_stage(),
-                    _ => {
-                        let depth = plan.entries.len() + plan.unfinished.len();
-                        gate.check(may_exceed, depth, 1, self.0.parts.gate.limits())
-                    }
+                    Some(_) if !is_own_last_run => admission.check_stage(),
+                    _ => admission.check(plan.entries.len() + cx.awaiting_hand_over(), 1),
                 };
-                let handled = plan.rules.processor.is_some()
+                let has_processor = plan.rules.processor.is_some()
                     || plan.processor_of(hash, |k| key.is(k)).is_some();
                 match checked {
-                    Ok(()) | Err(Reason::Full) if !handled => {
+                    Ok(()) | Err(Reason::Full) if !has_processor => {
                         return Err(((key, task), Reason::NoHandler));
                     }
                     Err(reason) => return Err(((key, task), reason)),
                     Ok(()) => {}
                 }
+                // What is not kept goes to the caller, to be dropped outside the lock.
+                let mut unused = None;
                 match slot {
-                    None => plan.insert(hash, key.into_key(), task, delay, clock.now()),
-                    Some(_) if again => {
-                        plan.unfinished.push((key.into_key(), task, clock.now() + delay));
-                        plan.stats.accepted += 1;
-                        plan.stats.reported += 1;
+                    None => plan.insert(hash, key.into_key(), task, delay, cx.now()),
+                    Some(_) if is_own_last_run => {
+                        cx.leave_unfinished((key.into_key(), task, delay))
                     }
-                    Some(slot) => {
-                        let (replaced, moved) = plan.add_to(slot, task, delay, clock);
-                        if moved {
-                            self.0.unlock_and_wake(state);
-                        }
-                        // These are dropped by the caller, outside the lock.
-                        return Ok((Some(key), replaced));
-                    }
+                    Some(slot) => unused = Some((plan.add_to(slot, task, delay, cx), key)),
                 }
-                self.0.unlock_and_wake(state);
-                Ok((None, None))
-            });
+                cx.count_accepted(1);
+                Ok(unused)
+            })
+        });
         admitted.map(drop).map_err(|refused| refused.map(|(key, task)| (key.into_key(), task)))
     }
 
     /// Whether the caller is the key's last run, which would keep the stop going for ever.
-    #[cold]
+    #[inline]
     fn is_last_run(&self, plan: &Schedule<K, T>, slot: u32) -> bool {
-        let Parts { identity, meter, .. } = &self.0.parts;
-        let call = identity.own_worker().map(|worker| meter.call_of(worker));
-        call == Some(call_number(slot)) && plan.entries[slot].last_run
+        plan.entries[slot].last_run && self.0.own_call() == Some(call_number(slot))
     }
 
     /// Takes a key's pending task out, and ends its backoff. A run that has begun goes on, and is
@@ -130,11 +116,9 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         K: Borrow<Q>,
     {
         let hash = KeyHash::of(key);
-        let mut state = self.0.lock();
-        let slot = state.plan.entries.find(hash, |other| other.borrow() == key)?;
-        let (key, task) = state.plan.cancel(slot);
-        drop(state);
-        self.0.parts.life.notify_idle();
+        let (key, task) = self.0.update(|plan, cx| {
+            plan.entries.find(hash, |other| other.borrow() == key).map(|slot| plan.cancel(slot, cx))
+        })?;
         // Not left to the end of the scope, where its panic would leak the task.
         drop(key);
         task
@@ -147,42 +131,38 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         K: Borrow<Q>,
     {
         let hash = KeyHash::of(key);
-        let mut state = self.0.lock();
-        let State { plan, clock, .. } = &mut *state;
-        let slot = plan.entries.find(hash, |other| other.borrow() == key);
-        let flushed = slot.is_some_and(|slot| plan.bring_forward(slot, clock.now()));
-        self.0.unlock_and_wake(state);
-        flushed
+        self.0.update(|plan, cx| {
+            let slot = plan.entries.find(hash, |other| other.borrow() == key);
+            slot.is_some_and(|slot| plan.bring_forward(slot, cx.now()))
+        })
     }
 
     /// As [`flush`](Self::flush), for all keys, which keep the order of their deadlines.
     pub fn flush_all(&self) {
-        let mut state = self.0.lock();
-        let now = state.clock.now();
-        for slot in state.plan.entries.slots_in_order(|_| true) {
-            state.plan.bring_forward(slot, now);
-        }
-        self.0.unlock_and_wake(state);
+        self.0.update(|plan, cx| {
+            let now = cx.now();
+            for slot in plan.entries.slots_in_order(|_| true) {
+                plan.bring_forward(slot, now);
+            }
+        });
     }
 
     /// Starts no more runs until [`resume`](Self::resume) or a stop. Tasks keep merging.
     pub fn pause(&self) {
-        self.0.lock().plan.paused = true;
+        self.0.update(|plan, _| plan.paused = true);
         // A callback that waits for room would now wait in vain.
-        self.0.parts.life.notify_room();
+        self.0.notify_waiters();
     }
 
     /// Runs due tasks again.
     pub fn resume(&self) {
-        let mut state = self.0.lock();
-        state.plan.paused = false;
-        self.0.unlock_and_wake(state);
+        self.0.update(|plan, _| plan.paused = false);
     }
 
     /// The number of keys with a pending or running task.
     #[doc(alias = "size")]
     pub fn len(&self) -> usize {
-        self.0.lock().plan.entries.len()
+        self.0.read(|plan| plan.entries.len())
     }
 
     /// Whether no key has a pending or running task.
@@ -193,8 +173,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     /// The keys with a pending or running task, in no particular order.
     #[doc(alias = "getAllTaskKeys")]
     pub fn keys(&self) -> Vec<K> {
-        let entries = &self.0.lock().plan.entries;
-        entries.slots().map(|slot| entries.key(slot).clone()).collect()
+        self.0.read(|plan| plan.entries.keys())
     }
 
     /// Gives one key a processor of its own, in place of the default or an earlier one. After a
@@ -206,13 +185,17 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) {
         let hash = KeyHash::of(&key);
-        let mut processor: Processor<K, T> = Arc::new(processor);
-        let processors = &mut self.0.lock().plan.processors;
-        match processors.find(hash, |other| *other == key) {
-            _ if self.0.parts.life.is_closed() => {}
-            Some(slot) => std::mem::swap(&mut processors[slot], &mut processor),
-            None => _ = processors.insert(hash, key, processor),
-        }
+        let processor: Processor<K, T> = Arc::new(processor);
+        let _unused = self.0.update(|Schedule { processors, .. }, cx| {
+            match processors.find(hash, |k| *k == key) {
+                _ if cx.stage() >= Stage::Closed => Some((key, processor)),
+                Some(slot) => Some((key, std::mem::replace(&mut processors[slot], processor))),
+                None => {
+                    processors.insert(hash, key, processor);
+                    None
+                }
+            }
+        });
     }
 
     /// Takes a key's own processor away. Without a default processor, that also
@@ -222,24 +205,21 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         K: Borrow<Q>,
     {
         let hash = KeyHash::of(key);
-        let mut state = self.0.lock();
-        let plan = &mut state.plan;
-        let own = plan.processors.find(hash, |other| other.borrow() == key)?;
-        let orphan = plan.entries.find(hash, |other| other.borrow() == key);
-        let cancelled =
-            orphan.filter(|_| plan.rules.processor.is_none()).map(|slot| plan.cancel(slot));
-        let removed = plan.processors.remove(own);
-        drop(state);
-        self.0.parts.life.notify_idle();
+        let (removed, cancelled) = self.0.update(|plan, cx| {
+            let own = plan.processors.find(hash, |other| other.borrow() == key)?;
+            let orphan = plan.entries.find(hash, |other| other.borrow() == key);
+            let orphan = orphan.filter(|_| plan.rules.processor.is_none());
+            Some((plan.processors.remove(own), orphan.map(|slot| plan.cancel(slot, cx))))
+        })?;
         let (key, task) = cancelled.unwrap_or_default();
-        drop_apart([erase(key), erase(removed)]);
+        drop((key, removed));
         task
     }
 
     /// The keys that have a processor of their own, in no particular order.
     #[doc(alias = "getAllProcessorKey")]
     pub fn processor_keys(&self) -> Vec<K> {
-        self.0.lock().plan.processors.iter().map(|(_, key, _)| key.clone()).collect()
+        self.0.read(|plan| plan.processors.iter().map(|(_, key, _)| key.clone()).collect())
     }
 
     /// Waits until nothing is pending or running.
@@ -259,23 +239,11 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     ///
     /// A stop waits for follow-ups, so work that submits itself again should check this first.
     pub fn is_stopping(&self) -> bool {
-        self.0.parts.life.is_stopping()
+        self.0.is_stopping()
     }
 
     /// The engine's counters, and the callbacks that are running.
     pub fn status(&self) -> EngineStatus {
-        self.0.full_status()
-    }
-}
-
-impl<K: Key, T: Send + 'static> Clone for DelayHandle<K, T> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
-    }
-}
-
-impl<K: Key, T: Send + 'static> fmt::Debug for DelayHandle<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DelayHandle").field(&self.0.parts.identity.path()).finish()
+        self.0.status()
     }
 }

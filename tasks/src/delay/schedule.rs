@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{Cause, RetryPolicy, Time};
-use creel_engine::{Clock, KeyHash, KeyTable, Stats};
+use creel_engine::{KeyHash, KeyTable, PlanContext};
+use derive_where::derive_where;
 use foldhash::HashMap;
 
 use crate::timetable::Timetable;
 
 pub(super) type Processor<K, T> = Arc<dyn Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync>;
+/// An unfinished task comes with what is left of its delay.
+pub(super) type Context<K, T> = PlanContext<(K, T, Duration)>;
 pub(super) type Merge<T> = Box<dyn FnMut(&mut T, T) + Send>;
 
 /// A key that has a pending task, a running one, or both. It is queued exactly while none runs.
@@ -27,6 +30,7 @@ pub(super) struct Entry<T> {
 }
 
 /// What the builder gives the schedule.
+#[derive_where(Clone, Default)]
 pub(super) struct Rules<K, T> {
     pub(super) processor: Option<Processor<K, T>>,
     /// The maximum wait, if adds debounce.
@@ -34,42 +38,20 @@ pub(super) struct Rules<K, T> {
     pub(super) retry: RetryPolicy,
 }
 
-impl<K, T> Default for Rules<K, T> {
-    fn default() -> Self {
-        Self { processor: None, debounce: None, retry: RetryPolicy::default() }
-    }
-}
-
+#[derive_where(Default)]
 pub(super) struct Schedule<K, T> {
     pub(super) entries: Timetable<K, Entry<T>>,
     pub(super) paused: bool,
     /// Set by the stop. Tasks that are due by then run now, and later ones not at all.
     pub(super) horizon: Option<Time>,
-    /// Tasks that will not run, each with the time that it was due at.
-    pub(super) unfinished: Vec<(K, T, Time)>,
     /// What added each slot's task, while a tracer is set.
     pub(super) causes: HashMap<u32, Cause>,
-    pub(super) stats: Stats,
     pub(super) rules: Rules<K, T>,
     pub(super) merge: Option<Merge<T>>,
     pub(super) processors: KeyTable<K, Processor<K, T>>,
 }
 
 impl<K, T> Schedule<K, T> {
-    pub(super) fn new() -> Self {
-        Self {
-            entries: Timetable::new(),
-            paused: false,
-            horizon: None,
-            unfinished: Vec::new(),
-            causes: HashMap::default(),
-            stats: Stats::default(),
-            rules: Rules::default(),
-            merge: None,
-            processors: KeyTable::default(),
-        }
-    }
-
     pub(super) fn processor_of(
         &self,
         hash: KeyHash,
@@ -84,7 +66,7 @@ impl<K, T> Schedule<K, T> {
         let (task, limit) = (Some(task), self.limit(delay, now));
         let entry = Entry { task, limit, failures: 0, cancelled: false, last_run: false };
         let slot = self.entries.insert(hash, key, entry, now + delay);
-        self.count_new(slot);
+        self.note_cause(slot);
     }
 
     /// The maximum wait limits how far later adds put a task off, not the task's own delay.
@@ -92,54 +74,53 @@ impl<K, T> Schedule<K, T> {
         now + self.rules.debounce.unwrap_or_default().max(delay)
     }
 
-    fn count_new(&mut self, slot: u32) {
-        self.stats.accepted += 1;
-        self.stats.pending += 1;
+    fn note_cause(&mut self, slot: u32) {
         if let cause @ Cause(Some(_)) = Cause::current() {
             self.causes.insert(slot, cause);
         }
     }
 
-    /// Adds a task to a key that has an entry. Returns the task that it replaces, and whether the
-    /// queue has changed.
+    /// Adds a task to a key that has an entry. Returns the task that it replaces.
     #[inline]
     pub(super) fn add_to(
         &mut self,
         slot: u32,
         task: T,
         delay: Duration,
-        clock: &mut Clock,
-    ) -> (Option<T>, bool) {
+        cx: &mut Context<K, T>,
+    ) -> Option<T> {
         let (due, is_queued) = (self.entries.due(slot), self.entries.is_queued(slot));
         let entry = &mut self.entries[slot];
         let Some(older) = &mut entry.task else {
-            let now = clock.now();
+            let now = cx.now();
             (self.entries[slot].task, self.entries[slot].limit) =
                 (Some(task), self.limit(delay, now));
             self.entries.set_due(slot, now + delay);
-            self.count_new(slot);
-            return (None, false);
+            self.note_cause(slot);
+            return None;
         };
         let replaced = merge(&mut self.merge, older, task);
-        self.stats.accepted += 1;
-        self.stats.merged += 1;
+        cx.count_merged(1);
         let backing_off = entry.failures > 0 && is_queued;
         let new = match self.rules.debounce {
-            Some(_) if backing_off => (clock.now() + delay).min(entry.limit).max(due),
-            Some(_) => (clock.now() + delay).min(entry.limit),
+            Some(_) if backing_off => (cx.now() + delay).min(entry.limit).max(due),
+            Some(_) => (cx.now() + delay).min(entry.limit),
             // An old reading is enough to show that the new deadline is not the earlier one.
-            None if backing_off || clock.latest() + delay >= due => return (replaced, false),
-            None => (clock.now() + delay).min(due),
+            None if backing_off || cx.latest() + delay >= due => return replaced,
+            None => (cx.now() + delay).min(due),
         };
-        (replaced, new != due && self.entries.set_due(slot, new))
+        if new != due {
+            self.entries.set_due(slot, new);
+        }
+        replaced
     }
 
     /// Takes the first key that is due out of the queue.
-    pub(super) fn pop_due(&mut self, clock: &mut Clock) -> Option<u32> {
+    pub(super) fn pop_due(&mut self, cx: &mut Context<K, T>) -> Option<u32> {
         let (paused, horizon) = (self.paused, self.horizon);
         self.entries.pop_due(|due| match horizon {
             Some(horizon) => due <= horizon,
-            None => !paused && clock.has_reached(due),
+            None => !paused && cx.has_reached(due),
         })
     }
 
@@ -157,33 +138,28 @@ impl<K, T> Schedule<K, T> {
     }
 
     /// Returns the key too if its slot is freed, to be dropped outside the lock.
-    pub(super) fn cancel(&mut self, slot: u32) -> (Option<K>, Option<T>) {
+    pub(super) fn cancel(&mut self, slot: u32, cx: &mut Context<K, T>) -> (Option<K>, Option<T>) {
         self.causes.remove(&slot);
         let task = self.entries[slot].task.take();
-        self.stats.cancelled += u64::from(task.is_some());
-        self.stats.pending -= u64::from(task.is_some());
+        cx.count_cancelled(task.is_some().into());
         self.entries[slot].cancelled = true;
         (self.entries.is_queued(slot).then(|| self.entries.remove(slot).0), task)
     }
 
-    /// Puts a failed task back as the older side. `garbage` gets a task that is replaced.
-    pub(super) fn put_back(&mut self, slot: u32, task: T, until: Time, garbage: &mut Vec<T>) {
+    /// Puts a failed task back as the older side. Returns a task that is replaced.
+    pub(super) fn put_back(
+        &mut self,
+        slot: u32,
+        task: T,
+        until: Time,
+        cx: &mut Context<K, T>,
+    ) -> Option<T> {
         let newer = self.entries[slot].task.take();
         let debounced = newer.as_ref().and(self.rules.debounce).map(|_| self.entries.due(slot));
         self.entries.set_due(slot, until.max(debounced.unwrap_or_default()));
         let older = self.entries[slot].task.insert(task);
-        if let Some(newer) = newer {
-            self.stats.merged += 1;
-            self.stats.pending -= 1;
-            garbage.extend(merge(&mut self.merge, older, newer));
-        }
-    }
-
-    /// Counts a pending task as unfinished, and keeps it for the hand-over.
-    pub(super) fn set_aside(&mut self, key: K, task: T, due: Time) {
-        self.unfinished.push((key, task, due));
-        self.stats.pending -= 1;
-        self.stats.reported += 1;
+        cx.count_merged(newer.is_some().into());
+        merge(&mut self.merge, older, newer?)
     }
 }
 

@@ -1,10 +1,9 @@
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::InvalidSetting;
-use creel_engine::{LifeCycle, Owned, Pool, Settings};
-use creel_service::{Service, ServiceContext};
+use creel_engine::{Config, Engine, EngineRef, Settings};
+use creel_service::Service;
+use derive_where::derive_where;
 
 use super::handle::ExecuteHandle;
 use super::plan::{Callbacks, ExecutePlan};
@@ -17,8 +16,8 @@ use crate::key::Key;
 /// task has ended. An idle key costs nothing.
 ///
 /// ```
-/// # use creel_service::ServiceHandle;
-/// # use creel_tasks::ExecuteEngine;
+/// use creel::{ExecuteEngine, ServiceHandle};
+///
 /// let engine = ExecuteEngine::builder("writes")
 ///     .processor(|file: &u32, line: String| Ok(println!("file {file}: {line}")))
 ///     .build();
@@ -33,51 +32,42 @@ use crate::key::Key;
 /// # anyhow::Ok(())
 /// ```
 #[doc(alias = "NacosExecuteTaskExecuteEngine")]
+#[derive_where(Debug)]
 #[must_use = "an engine that is dropped takes no work; give it to a tree"]
-pub struct ExecuteEngine<K: Key, T: Send + 'static>(Owned<Pool<ExecutePlan<K, T>>>);
+pub struct ExecuteEngine<K: Key, T: Send + 'static>(Engine<ExecutePlan<K, T>>);
 
 impl<K: Key, T: Send + 'static> ExecuteEngine<K, T> {
     /// Begins an engine. It needs a [`processor`](ExecuteBuilder::processor).
     pub fn builder(name: impl Into<String>) -> ExecuteBuilder<K, T> {
-        let settings = Settings::new(1 << 16, 1 << 22);
-        let engine = Self(Pool::new(&name.into(), ExecutePlan::new()));
-        let (processor, on_error, on_unfinished, key_name) = Default::default();
-        let callbacks = Callbacks { processor, on_error, on_unfinished, key_name };
-        ExecuteBuilder { engine, settings, callbacks }.applied()
+        let config = Config::new(Settings::new(1 << 16, 1 << 22), Callbacks::default());
+        ExecuteBuilder {
+            engine: Self(Engine::new(name, ExecutePlan::default(), config.clone())),
+            config,
+        }
     }
 
     /// A handle to submit tasks with.
     pub fn handle(&self) -> ExecuteHandle<K, T> {
-        ExecuteHandle::new(&self.0)
+        ExecuteHandle::new(self.0.handle())
     }
 }
 
 impl<K: Key, T: Send + 'static> Service for ExecuteEngine<K, T> {
     fn name(&self) -> &str {
-        self.0.parts.identity.name()
+        self.0.name()
     }
 
-    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        cx.check_owns(&self.0.parts.identity)
-    }
-
-    fn engine(&self) -> Option<LifeCycle> {
-        Some(LifeCycle::of(&self.0))
-    }
-}
-
-impl<K: Key, T: Send + 'static> fmt::Debug for ExecuteEngine<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ExecuteEngine").field(&self.0).finish()
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.0.engine_ref())
     }
 }
 
 /// The settings of an [`ExecuteEngine`]. One that makes no sense makes `init` fail.
+#[derive_where(Debug)]
 #[must_use]
 pub struct ExecuteBuilder<K: Key, T: Send + 'static> {
     engine: ExecuteEngine<K, T>,
-    settings: Settings,
-    callbacks: Callbacks<K, T>,
+    config: Config<ExecutePlan<K, T>>,
 }
 
 impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
@@ -86,8 +76,8 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
         mut self,
         processor: impl Fn(&K, T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.processor = Some(Arc::new(processor));
-        self.applied()
+        self.config.callbacks.processor = Some(Arc::new(processor));
+        self
     }
 
     /// Gets each task's error or panic. Without `on_error`, a task's error fails the service. So does
@@ -96,8 +86,8 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
         mut self,
         callback: impl Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_error = Some(Arc::new(callback));
-        self.applied()
+        self.config.callbacks.on_error = Some(Arc::new(callback));
+        self
     }
 
     /// Gets each accepted task that is not run, in its key's order, before `stop` returns.
@@ -109,69 +99,57 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
         mut self,
         callback: impl Fn(K, T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_unfinished = Some(Arc::new(callback));
-        self.applied()
+        self.config.set_on_unfinished(move |(key, task)| callback(key.into_key(), task));
+        self
     }
 
     /// Makes a stop start no more tasks. Those that are running end, and the rest are
     /// [unfinished](Self::on_unfinished).
     pub fn discard_on_stop(mut self) -> Self {
-        self.settings.discard_on_stop = true;
-        self.applied()
+        self.config.settings.discard_on_stop = true;
+        self
     }
 
     /// How many worker threads there are, from 1 to 4,096. The default is 4.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.settings.workers = workers;
-        self.applied()
+        self.config.settings.workers = workers;
+        self
     }
 
     /// How long a task may run before a warning is logged. The default is 5 s.
     pub fn warn_after(mut self, duration: Duration) -> Self {
-        self.settings.warn_after = duration;
-        self.applied()
+        self.config.settings.warn_after = duration;
+        self
     }
 
     /// Says how to print a key, so that the status, a warning and an overrun name the key of a call.
     pub fn key_name(mut self, name: impl Fn(&K) -> String + Send + Sync + 'static) -> Self {
-        self.callbacks.key_name = Some(Arc::new(name));
-        self.applied()
+        self.config.callbacks.key_name = Some(Arc::new(name));
+        self
     }
 
-    /// How many tasks may be unfinished before submitters wait. The default is 65,536.
+    /// How many tasks may be pending before submitters wait. The default is 65,536.
     pub fn capacity(mut self, tasks: usize) -> Self {
-        self.settings.limits.capacity = tasks;
-        self.applied()
+        self.config.settings.capacity = tasks;
+        self
     }
 
     /// How many tasks above the capacity are taken from those who must not wait, such as the
     /// processor. The default is 4,194,304.
     pub fn headroom(mut self, tasks: usize) -> Self {
-        self.settings.limits.headroom = tasks;
-        self.applied()
+        self.config.settings.headroom = tasks;
+        self
     }
 
     /// The engine's handle, for its own callbacks to capture.
     pub fn handle(&self) -> ExecuteHandle<K, T> {
+        self.engine.0.configure(self.config.clone());
         self.engine.handle()
     }
 
     /// The engine.
     pub fn build(self) -> ExecuteEngine<K, T> {
+        self.engine.0.configure(self.config);
         self.engine
-    }
-
-    /// A handle can be in use before `build`, so the engine gets each setting at once.
-    fn applied(self) -> Self {
-        let checked =
-            InvalidSetting::unless(self.callbacks.processor.is_some(), "processor", "given");
-        self.engine.0.configure(self.settings, self.callbacks.clone(), checked);
-        self
-    }
-}
-
-impl<K: Key, T: Send + 'static> fmt::Debug for ExecuteBuilder<K, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ExecuteBuilder").field(&self.engine).field(&self.settings).finish()
     }
 }

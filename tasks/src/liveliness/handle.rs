@@ -1,23 +1,19 @@
 use std::any::type_name;
 use std::borrow::Borrow;
-use std::fmt;
 use std::hash::Hash;
-use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Cause, Refused};
-use creel_engine::{EngineStatus, KeyHash, Pool, State, Wait};
+use creel_core::Refused;
+use creel_engine::{EngineHandle, EngineStatus, KeyHash, Wait};
+use derive_where::derive_where;
 
 use super::plan::Watchlist;
 use crate::key::Key;
 
-/// Registers and pings the keys of a [`LivelinessMonitor`]. It is cheap to clone, and works before
+/// Registers and pings the keys of a [`LivelinessMonitor`](crate::LivelinessMonitor). It is cheap to clone, and works before
 /// the monitor has started.
-#[derive(Clone)]
-pub struct LivelinessHandle<K: Key> {
-    pub(super) pool: Arc<Pool<Watchlist<K>>>,
-    pub(super) interval: Duration,
-}
+#[derive_where(Clone, Debug)]
+pub struct LivelinessHandle<K: Key>(pub(super) EngineHandle<Watchlist<K>>);
 
 impl<K: Key> LivelinessHandle<K> {
     /// Begins to watch a key; for one that is watched already, it is a ping. It waits and is refused
@@ -37,37 +33,23 @@ impl<K: Key> LivelinessHandle<K> {
     }
 
     fn admit(&self, key: K, wait: Wait) -> Result<(), Refused<K>> {
-        let (parts, hash, room_needs) =
-            (&self.pool.parts, KeyHash::of(&key), || self.pool.room_needs());
-        let admitted =
-            parts.gate.admit(type_name::<K>(), key, wait, room_needs, |key, may_exceed| {
-                let mut state = self.pool.lock();
-                let State { plan, clock, .. } = &mut *state;
+        let hash = KeyHash::of(&key);
+        let admitted = self.0.admit(type_name::<K>(), key, wait, |key, admission| {
+            self.0.update(|plan, cx| {
                 let slot = plan.keys.find(hash, |other| *other == key);
                 let checked = match slot {
-                    Some(_) => parts.gate.check_stage(),
-                    None => parts.gate.check(
-                        may_exceed,
-                        plan.stats.pending as usize,
-                        1,
-                        parts.gate.limits(),
-                    ),
+                    Some(_) => admission.check_stage(),
+                    None => admission.check(cx.pending() as usize, 1),
                 };
-                if let Err(reason) = checked {
-                    return Err((key, reason));
+                match (checked, slot) {
+                    (Err(reason), _) => return Err((key, reason)),
+                    (Ok(()), Some(slot)) => plan.ping(slot, cx),
+                    (Ok(()), None) => return Ok(plan.insert(hash, key, cx)).map(|()| None),
                 }
-                let due = clock.now() + self.interval;
-                if let Some(slot) = slot {
-                    plan.ping(slot, due);
-                    // The caller drops the key, outside the lock.
-                    return Ok(Some(key));
-                }
-                plan.keys.insert(hash, key, Cause::current(), due);
-                plan.stats.accepted += 1;
-                plan.stats.pending += 1;
-                self.pool.unlock_and_wake(state);
-                Ok(None)
-            });
+                // The caller drops the key, outside the lock.
+                Ok(Some(key))
+            })
+        });
         admitted.map(drop)
     }
 
@@ -81,9 +63,8 @@ impl<K: Key> LivelinessHandle<K> {
         K: Borrow<Q>,
     {
         let hash = KeyHash::of(key);
-        let State { plan, clock, .. } = &mut *self.pool.lock();
-        let slot = plan.keys.find(hash, |other| other.borrow() == key);
-        slot.map(|slot| plan.ping(slot, clock.now() + self.interval)).is_some()
+        let find = |plan: &Watchlist<K>| plan.keys.find(hash, |other| other.borrow() == key);
+        self.0.update(|plan, cx| find(plan).map(|slot| plan.ping(slot, cx))).is_some()
     }
 
     /// Stops watching a key, which then does not expire. False if it is unknown.
@@ -92,17 +73,13 @@ impl<K: Key> LivelinessHandle<K> {
         K: Borrow<Q>,
     {
         let hash = KeyHash::of(key);
-        let mut state = self.pool.lock();
-        let slot = state.plan.keys.find(hash, |other| other.borrow() == key);
-        let removed = slot.map(|slot| state.plan.cancel(slot));
-        drop(state);
-        self.pool.parts.life.notify_room();
-        removed.is_some()
+        let find = |plan: &Watchlist<K>| plan.keys.find(hash, |other| other.borrow() == key);
+        self.0.update(|plan, cx| find(plan).map(|slot| plan.cancel(slot, cx))).is_some()
     }
 
     /// The number of keys that are watched.
     pub fn len(&self) -> usize {
-        self.pool.lock().plan.keys.len()
+        self.0.read(|plan| plan.keys.len())
     }
 
     /// Whether no key is watched.
@@ -112,23 +89,16 @@ impl<K: Key> LivelinessHandle<K> {
 
     /// The keys that are watched, in no particular order.
     pub fn keys(&self) -> Vec<K> {
-        let keys = &self.pool.lock().plan.keys;
-        keys.slots().map(|slot| keys.key(slot).clone()).collect()
+        self.0.read(|plan| plan.keys.keys())
     }
 
     /// Whether the monitor has been asked to stop. It stays true afterwards.
     pub fn is_stopping(&self) -> bool {
-        self.pool.parts.life.is_stopping()
+        self.0.is_stopping()
     }
 
     /// The monitor's counters: watched keys are pending, pings merged, and expired keys finished.
     pub fn status(&self) -> EngineStatus {
-        self.pool.full_status()
-    }
-}
-
-impl<K: Key> fmt::Debug for LivelinessHandle<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LivelinessHandle").field(&self.pool.parts.identity.path()).finish()
+        self.0.status()
     }
 }

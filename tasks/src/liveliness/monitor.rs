@@ -1,10 +1,9 @@
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::InvalidSetting;
-use creel_engine::{LifeCycle, Owned, Pool, Settings};
-use creel_service::{Service, ServiceContext};
+use creel_engine::{Config, Engine, EngineRef, Settings};
+use creel_service::Service;
+use derive_where::derive_where;
 
 use super::handle::LivelinessHandle;
 use super::plan::{Callbacks, Watchlist};
@@ -16,9 +15,10 @@ use crate::key::Key;
 /// been requested.
 ///
 /// ```
-/// # use std::time::Duration;
-/// # use creel_service::ServiceHandle;
-/// # use creel_tasks::LivelinessMonitor;
+/// use std::time::Duration;
+///
+/// use creel::{LivelinessMonitor, ServiceHandle};
+///
 /// let monitor = LivelinessMonitor::builder("nodes", Duration::from_secs(600))
 ///     .on_expire(|node: &u32| Ok(println!("node {node} is lost")))
 ///     .build();
@@ -33,8 +33,9 @@ use crate::key::Key;
 /// # anyhow::Ok(())
 /// ```
 #[doc(alias = "AbstractLivelinessMonitor")]
+#[derive_where(Debug)]
 #[must_use = "an engine that is dropped takes no work; give it to a tree"]
-pub struct LivelinessMonitor<K: Key>(Owned<Pool<Watchlist<K>>>, Duration);
+pub struct LivelinessMonitor<K: Key>(Engine<Watchlist<K>>);
 
 impl<K: Key> LivelinessMonitor<K> {
     /// Begins a monitor whose keys expire after `interval` without a ping. It needs
@@ -42,47 +43,33 @@ impl<K: Key> LivelinessMonitor<K> {
     pub fn builder(name: impl Into<String>, interval: Duration) -> LivelinessBuilder<K> {
         let mut settings = Settings::new(1 << 20, 1 << 20);
         (settings.workers, settings.discard_on_stop) = (1, true);
-        let monitor = Self(Pool::new(&name.into(), Watchlist::new()), interval);
-        LivelinessBuilder {
-            monitor,
-            settings,
-            callbacks: Callbacks { on_expire: None, key_name: None },
-        }
-        .applied()
+        let config = Config::new(settings, Callbacks::default());
+        let monitor = Self(Engine::new(name, Watchlist::new(interval), config.clone()));
+        LivelinessBuilder { monitor, config }
     }
 
     /// A handle to register and ping keys with.
     pub fn handle(&self) -> LivelinessHandle<K> {
-        LivelinessHandle { pool: self.0.clone(), interval: self.1 }
+        LivelinessHandle(self.0.handle())
     }
 }
 
 impl<K: Key> Service for LivelinessMonitor<K> {
     fn name(&self) -> &str {
-        self.0.parts.identity.name()
+        self.0.name()
     }
 
-    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
-        cx.check_owns(&self.0.parts.identity)
-    }
-
-    fn engine(&self) -> Option<LifeCycle> {
-        Some(LifeCycle::of(&self.0))
-    }
-}
-
-impl<K: Key> fmt::Debug for LivelinessMonitor<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LivelinessMonitor").field(&self.0).finish()
+    fn engine(&self) -> Option<EngineRef> {
+        Some(self.0.engine_ref())
     }
 }
 
 /// The settings of a [`LivelinessMonitor`]. One that makes no sense makes `init` fail.
+#[derive_where(Debug)]
 #[must_use]
 pub struct LivelinessBuilder<K: Key> {
     monitor: LivelinessMonitor<K>,
-    settings: Settings,
-    callbacks: Callbacks<K>,
+    config: Config<Watchlist<K>>,
 }
 
 impl<K: Key> LivelinessBuilder<K> {
@@ -92,57 +79,44 @@ impl<K: Key> LivelinessBuilder<K> {
         mut self,
         expire: impl Fn(&K) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks.on_expire = Some(Arc::new(expire));
-        self.applied()
+        self.config.callbacks.on_expire = Some(Arc::new(expire));
+        self
     }
 
     /// How many keys may be registered before a new one waits. The default is 1,048,576.
     pub fn capacity(mut self, keys: usize) -> Self {
-        self.settings.limits.capacity = keys;
-        self.applied()
+        self.config.settings.capacity = keys;
+        self
     }
 
     /// How many keys above the capacity are taken from those who must not wait, such as
     /// [`on_expire`](Self::on_expire). The default is 1,048,576.
     pub fn headroom(mut self, keys: usize) -> Self {
-        self.settings.limits.headroom = keys;
-        self.applied()
+        self.config.settings.headroom = keys;
+        self
     }
 
     /// How long `on_expire` may run before a warning is logged. The default is 5 s.
     pub fn warn_after(mut self, duration: Duration) -> Self {
-        self.settings.warn_after = duration;
-        self.applied()
+        self.config.settings.warn_after = duration;
+        self
     }
 
     /// Says how to print a key, so that the status, a warning and an overrun name the key of a call.
     pub fn key_name(mut self, name: impl Fn(&K) -> String + Send + Sync + 'static) -> Self {
-        self.callbacks.key_name = Some(Arc::new(name));
-        self.applied()
+        self.config.callbacks.key_name = Some(Arc::new(name));
+        self
     }
 
     /// The monitor's handle, for its own callbacks to capture.
     pub fn handle(&self) -> LivelinessHandle<K> {
+        self.monitor.0.configure(self.config.clone());
         self.monitor.handle()
     }
 
     /// The monitor.
     pub fn build(self) -> LivelinessMonitor<K> {
+        self.monitor.0.configure(self.config);
         self.monitor
-    }
-
-    /// A handle can be in use before `build`, so the engine gets each setting at once.
-    fn applied(self) -> Self {
-        let Self { monitor: LivelinessMonitor(pool, interval), settings, callbacks } = &self;
-        let checked = InvalidSetting::unless(callbacks.on_expire.is_some(), "on_expire", "given")
-            .and(InvalidSetting::unless(!interval.is_zero(), "interval", "longer than zero"));
-        pool.configure(*settings, callbacks.clone(), checked);
-        self
-    }
-}
-
-impl<K: Key> fmt::Debug for LivelinessBuilder<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("LivelinessBuilder").field(&self.monitor).field(&self.settings).finish()
     }
 }

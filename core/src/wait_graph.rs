@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::role::{Duty, Role, WorkerId};
+use crate::runtime::Runtime;
+use crate::signal::Signal;
 use crate::sync::{Mutex, global};
-use crate::{Duty, Role, Runtime, Signal, WorkerId};
 
 /// A thread that others can wait for, together with the threads that have its `Rights`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,9 +92,21 @@ global! {
 pub struct Blocked(Arc<Edge>);
 
 impl Blocked {
-    /// Records a wait for a result or, with the signal that `party` sleeps on, for `room`.
-    pub fn new(party: Party, awaited: Awaited, room: Option<Arc<Signal>>) -> Blocked {
-        let edge = Arc::new(Edge { from: party, to: awaited, room });
+    /// Records a wait for a result. That may close a cycle, so the waits for room that it depends on
+    /// are woken.
+    pub fn for_result(party: Party, awaited: Awaited) -> Blocked {
+        let blocked = Self::new(party, awaited, None);
+        blocked.reach().iter().flat_map(|(edge, _)| &edge.room).for_each(|room| room.notify());
+        blocked
+    }
+
+    /// Records a wait for room, with the signal that `party` sleeps on.
+    pub fn for_room(party: Party, awaited: Awaited, signal: Arc<Signal>) -> Blocked {
+        Self::new(party, awaited, Some(signal))
+    }
+
+    fn new(from: Party, to: Awaited, room: Option<Arc<Signal>>) -> Blocked {
+        let edge = Arc::new(Edge { from, to, room });
         EDGES.lock().push(edge.clone());
         Blocked(edge)
     }
@@ -100,11 +114,6 @@ impl Blocked {
     /// What `party` is blocked on, if anything.
     pub fn what(party: Party) -> Option<String> {
         EDGES.lock().iter().find(|edge| edge.from == party).map(|edge| edge.to.what.clone())
-    }
-
-    /// Wakes the waits for room that this wait depends on, since it may have closed their cycle.
-    pub fn wake_waits_for_room(&self) {
-        self.reach().iter().flat_map(|(edge, _)| &edge.room).for_each(|room| room.notify());
     }
 
     /// For a wait for a result: whether it is part of a cycle that no wait for room will break.

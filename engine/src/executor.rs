@@ -1,6 +1,4 @@
-use std::sync::Arc;
-
-use creel_core::Time;
+use creel_core::{InvalidSetting, Time};
 
 use crate::parts::Parts;
 use crate::stats::EngineStatus;
@@ -18,53 +16,74 @@ pub enum Load {
 
 /// What differs between the dispatcher and the pool: the queue and the workers' loop. The rules of
 /// starting and stopping are in [`LifeCycle`](crate::LifeCycle), which calls these under no lock.
-pub trait Engine: Send + Sync + 'static {
+#[expect(unused_variables, reason = "the defaults are those of an engine without threads")]
+pub trait Executor: Send + Sync + 'static {
     /// The shared parts.
     fn parts(&self) -> &Parts;
 
     /// The names of the engine's threads.
-    fn threads(&self) -> Vec<String>;
+    fn threads(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Refuses settings of the engine's own that make no sense.
+    fn check(&self) -> Result<(), InvalidSetting> {
+        Ok(())
+    }
 
     /// Calls [`Life::start`](crate::Life::start), and makes ready for the threads.
-    fn start(self: Arc<Self>) -> anyhow::Result<()>;
+    fn start(&self) -> anyhow::Result<()> {
+        self.parts().life.start();
+        Ok(())
+    }
 
     /// One thread's loop. It returns at the latest when the engine has closed.
-    fn work(&self, worker: usize);
+    fn work(&self, worker: usize) {}
 
     /// Calls `decide` while nothing can be accepted. If user code holds the engine's lock, this
     /// gives up soon without the call.
     fn with_load(&self, decide: &mut dyn FnMut(Load));
 
     /// The stop has come: work that is due by `horizon` is due now, and nothing is paused.
-    fn drain(&self, horizon: Time);
+    fn drain(&self, horizon: Time) {}
 
     /// The stage has changed: wakes all workers.
-    fn wake(&self);
+    fn wake(&self) {}
 
     /// Gives the work that will not be run to the [`Handover`](crate::Handover), in order. This must
     /// not wait for a worker, which may be stuck. Unless `force` is set, it leaves the items that
     /// would overtake those in a worker's hands.
-    fn hand_over(&self, force: bool);
+    fn hand_over(&self, force: bool) {}
 
     /// Drops the user's callbacks. The engine has closed, and its threads have ended.
-    fn release(&self);
+    fn release(&self) {}
 
     /// The counters of the work. The life cycle adds refusals and running calls.
     fn status(&self) -> EngineStatus;
 
     /// Names a running call by its number.
-    fn describe(&self, call: u64) -> String;
+    fn describe(&self, call: u64) -> String {
+        String::new()
+    }
 
     /// Names what holds a stop up besides the running calls, and counts the pending items. Unlike
     /// [`status`](Self::status), this does not wait for a lock that is stuck.
-    fn holdups(&self) -> (Vec<String>, u64);
+    fn holdups(&self) -> (Vec<String>, u64) {
+        (Vec::new(), self.status().totals.pending)
+    }
 
     /// Called regularly while the tree is busy. False once the engine needs no more such calls.
-    fn sample(&self) -> bool;
+    fn sample(&self) -> bool {
+        false
+    }
 
     /// In a simulation, does one piece of work, as [`Actor::step`](creel_core::Actor::step) does.
-    fn step(&self, pick: u64) -> bool;
+    fn step(&self, pick: u64) -> bool {
+        false
+    }
 
     /// In a simulation, the engine's time at which it next has work.
-    fn next_time(&self) -> Time;
+    fn next_time(&self) -> Time {
+        Time::NEVER
+    }
 }

@@ -1,0 +1,90 @@
+//! The way to the logger, which is user code: it may block or panic.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use log::Level;
+
+use crate::signal::Signal;
+use crate::sync::Mutex;
+use crate::sync::thread::{Builder, JoinHandle};
+
+/// How many lines wait for a blocked logger, before later ones are only counted.
+const MAX_LINES: usize = 1 << 16;
+
+pub(crate) fn write(level: Level, text: fmt::Arguments<'_>) {
+    ignore_panic(|| log::log!(target: "creel", level, "{text}"));
+}
+
+/// There is nowhere to report a panic in logging.
+pub(crate) fn ignore_panic(log: impl FnOnce()) {
+    let _ = catch_unwind(AssertUnwindSafe(log));
+}
+
+/// Lines on their way to the logger. A thread writes them, and ends when none is left.
+#[derive(Debug, Default)]
+pub struct LogQueue {
+    /// The logger is not called under this lock.
+    state: Mutex<State>,
+    /// Notified when the last line has been written.
+    pub written: Signal,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    lines: VecDeque<(Level, String)>,
+    dropped: u64,
+    is_writing: bool,
+    writer: Option<JoinHandle<()>>,
+}
+
+impl LogQueue {
+    pub(crate) fn push(self: &Arc<Self>, level: Level, line: String) {
+        let mut state = self.state.lock();
+        if state.lines.len() == MAX_LINES {
+            state.dropped += 1;
+            return;
+        }
+        state.lines.push_back((level, line));
+        if !state.is_writing {
+            let queue = self.clone();
+            let writer = Builder::new().name("creel:log".to_owned());
+            // If the spawn fails, the next line tries again.
+            state.writer = writer.spawn(move || queue.write_all()).ok();
+            state.is_writing = state.writer.is_some();
+        }
+    }
+
+    fn write_all(&self) {
+        while let Some((level, line)) = self.pop() {
+            write(level, format_args!("{line}"));
+        }
+        self.written.notify();
+    }
+
+    fn pop(&self) -> Option<(Level, String)> {
+        let mut state = self.state.lock();
+        let line = state.lines.pop_front().or_else(|| match mem::take(&mut state.dropped) {
+            0 => None,
+            dropped => {
+                Some((Level::Error, format!("the logger was blocked: {dropped} lines are lost")))
+            }
+        });
+        state.is_writing = line.is_some();
+        line
+    }
+
+    /// If every line has been written, joins the thread that wrote them and returns true.
+    pub fn try_join(&self) -> bool {
+        let mut state = self.state.lock();
+        if state.is_writing {
+            return false;
+        }
+        let writer = state.writer.take();
+        drop(state);
+        writer.map(JoinHandle::join);
+        true
+    }
+}

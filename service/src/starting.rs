@@ -1,0 +1,132 @@
+//! The steps that bring services up.
+
+use std::sync::Arc;
+
+use creel_core::Actor;
+use creel_engine::LifeCycle;
+
+use crate::agenda::{Agenda, Step};
+use crate::error::Phase;
+use crate::node::{Hook, Life, Node};
+use crate::simulated::SimulatedEngine;
+use crate::state::ServiceState;
+use crate::step_run::{InCharge, Locked, StepRun};
+
+/// Whether a stop keeps this node from coming up.
+fn is_cut_short(node: &Arc<Node>, agenda: &Agenda) -> bool {
+    let start_goes_on = || {
+        // A late child's failure goes only to its caller, and leaves `start_goes_on` set.
+        let has_failed = node.ancestry().any(|node| node.failure().is_some());
+        agenda.start_goes_on && node.stopped_by() == node.root().stopped_by() && !has_failed
+    };
+    node.is_stopping() && !start_goes_on()
+}
+
+pub(crate) fn bring_up_late_child<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+    match run.node.parent().map(|parent| parent.state()) {
+        Some(ServiceState::Inited) => agenda.push_next(run.node, Step::Init),
+        Some(ServiceState::Started) => agenda.push_next(run.node, Step::Start),
+        _ => {}
+    }
+    Some(agenda)
+}
+
+pub(crate) fn init<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+    let node = run.node;
+    if is_cut_short(node, &agenda) {
+        return Some(agenda);
+    }
+    let mut record = node.record.lock();
+    if record.life != Life::Built {
+        return Some(agenda);
+    }
+    record.life = Life::Initing;
+    let engine = record.engine().cloned();
+    drop(record);
+    let agenda = run.call_hook(agenda, Phase::Init, |hooks| {
+        engine.iter().try_for_each(LifeCycle::check)?;
+        hooks.call(Hook::Init, node)
+    })?;
+    bring_up_children(run, agenda, ServiceState::Inited)
+}
+
+pub(crate) fn start<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+    let node = run.node;
+    if is_cut_short(node, &agenda) {
+        return Some(agenda);
+    }
+    let record = node.record.lock();
+    if record.life == Life::Built {
+        agenda.push_next(node, Step::Start);
+        agenda.push_next(node, Step::Init);
+    }
+    if record.state != ServiceState::Inited {
+        return Some(agenda);
+    }
+    let engine = record.engine().cloned();
+    drop(record);
+    agenda.engines.extend(engine.as_ref().map(|_| node.clone()));
+    let agenda = run.call_hook(agenda, Phase::Start, |hooks| {
+        engine.into_iter().try_for_each(|engine| start_engine(node, engine))?;
+        hooks.call(Hook::Start, node)
+    })?;
+    bring_up_children(run, agenda, ServiceState::Started)
+}
+
+fn start_engine(node: &Arc<Node>, engine: LifeCycle) -> anyhow::Result<()> {
+    engine.start()?;
+    if let Some(simulator) = node.runtime().simulator() {
+        let actor: Arc<dyn Actor> = Arc::new(SimulatedEngine::new(engine, node.clone()));
+        simulator.add(Arc::downgrade(&actor));
+        node.record.lock().extras().actor = Some(actor);
+    }
+    Ok(())
+}
+
+/// After a node's own hook: its children follow, and then it takes the state.
+fn bring_up_children<'a>(
+    run: &StepRun<'a>,
+    mut agenda: Locked<'a>,
+    state: ServiceState,
+) -> InCharge<'a> {
+    let mut record = run.node.record.lock();
+    record.advance(Life::Inited);
+    let (children, added) = (record.children(), record.children_ever_added());
+    let has_failed = record.failure().is_some();
+    drop(record);
+    if children.is_empty() && !has_failed {
+        let now = agenda.returned.unwrap_or(run.now);
+        agenda.set_state(run.node, state, now);
+        return Some(agenda);
+    }
+    agenda.push_next(run.node, Step::Reach(state, added));
+    for child in children.iter().rev() {
+        agenda
+            .push_next(child, if state == ServiceState::Inited { Step::Init } else { Step::Start });
+    }
+    Some(agenda)
+}
+
+pub(crate) fn reach<'a>(
+    run: &StepRun<'a>,
+    mut agenda: Locked<'a>,
+    state: ServiceState,
+    children_added: u64,
+) -> InCharge<'a> {
+    let node = run.node;
+    if is_cut_short(node, &agenda) {
+        // The node has still come up, if the stop came only after the last hook below it had ended.
+        let children = node.record.lock().children();
+        let first = node.failure();
+        let mut failures = first.iter().flat_map(|first| first.later().iter().chain([first]));
+        if failures.any(|failure| matches!(failure.phase(), Phase::Init | Phase::Start))
+            || !children.iter().all(|child| child.record.lock().has_reached(state))
+        {
+            return Some(agenda);
+        }
+    } else if node.record.lock().children_ever_added() != children_added {
+        return bring_up_children(run, agenda, state);
+    }
+    agenda.set_state(node, state, run.now);
+    Some(agenda)
+}
