@@ -2,6 +2,8 @@
 
 #![allow(dead_code, unreachable_pub, reason = "each test binary uses its own part")]
 
+mod manual_tree;
+
 use std::fmt::Debug;
 use std::process::Command;
 use std::sync::{Arc, Condvar, LazyLock, Mutex, Once};
@@ -10,16 +12,14 @@ use std::{env, io, panic, thread};
 
 use creel::{Service, ServiceHandle};
 use crossbeam_channel::RecvTimeoutError;
+#[allow(unused_imports, reason = "each test binary uses its own part")]
+pub use manual_tree::{ManualTree, failures, steady};
 
 /// How long a test waits for something that must happen.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A timeout that is meant to pass.
 pub const BRIEF: Duration = Duration::from_millis(10);
-
-/// The stop deadline of an engine that hangs. It is meant to pass in the wait for idle. It also
-/// covers the later step that reports what is left, so it has to be ample on a loaded machine.
-pub const AMPLE: Duration = Duration::from_secs(2);
 
 /// A tree that has been inited and started.
 #[track_caller]

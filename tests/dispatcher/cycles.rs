@@ -1,8 +1,10 @@
 //! Dispatchers that wait for each other, and cascades without an end.
 
+use std::time::Duration;
+
 use creel::{
-    AsyncDispatcher, CompositeService, Deadlines, DispatcherHandle, Overrun, Reason, Request,
-    RequestError, ServiceHandle, Unfinished, WaitError,
+    AsyncDispatcher, CompositeService, DispatcherHandle, Overrun, Reason, Request, RequestError,
+    ServiceHandle, Unfinished, WaitError,
 };
 
 use crate::support::*;
@@ -167,15 +169,15 @@ fn a_cascade_that_does_not_grow_ends_at_the_stops_deadline() {
             own.on(move |(): &(), _| Ok(next.post(())?));
         }
         let master = CompositeService::new("master").with(a).with(b);
-        let tree = started(master.with_deadlines(Deadlines::default().stop(AMPLE)));
+        let tree = ManualTree::started(master);
         to_a.post(()).unwrap();
         tree.request_stop();
+        tree.reach_wait_for_idle();
+        tree.advance(Duration::from_millis(19_900));
         let failure = failure_of(&tree);
         assert!(failure.cause().is::<Overrun>(), "{failure}");
-        match failure.find::<Unfinished>() {
-            Some(left) => assert_eq!(left.count, 1, "{failure}"),
-            // A handler was running when its dispatcher was closed, and got the follow-up back.
-            None => assert_eq!(failure.find(), Some(&Reason::Stopped), "{failure}"),
-        }
+        let later: Vec<_> =
+            failure.later().iter().map(|later| later.find::<Unfinished>()).collect();
+        assert!(matches!(later[..], [Some(Unfinished { count: 1, .. })]), "{failure}");
     }
 }

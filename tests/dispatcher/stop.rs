@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use creel::{
-    AsyncDispatcher, CompositeService, Deadlines, DispatcherBuilder, DispatcherHandle, Overrun,
-    Reason, Service, ServiceContext, ServiceHandle, Unfinished,
+    AsyncDispatcher, CompositeService, DispatcherBuilder, DispatcherHandle, Overrun, Reason,
+    Service, ServiceContext, ServiceHandle, Unfinished,
 };
 
 use crate::support::*;
@@ -197,11 +197,10 @@ fn stop_names_a_stuck_handler_at_its_deadline_and_loses_no_event() {
         Ok(())
     });
     events.post_all([1u32, 2]).unwrap();
-    let deadlines = Deadlines::default().stop(AMPLE);
-    let tree = started(CompositeService::new("master").with(dispatcher).with_deadlines(deadlines));
+    let tree = ManualTree::started(dispatcher);
     hold.reached();
     events.post(3u32).unwrap();
-    tree.request_stop();
+    assert_eq!(tree.stop_with_overrun().len(), 2);
     let failure = failure_of(&tree);
     let blocker = &failure.find::<Overrun>().unwrap().blockers[0];
     assert!(blocker.contains("`u32`") && blocker.contains(file!()), "{failure}");

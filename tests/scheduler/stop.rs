@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use creel::{
-    CompositeService, Deadlines, Job, JobError, JobId, JobState, Overrun, Reason, RetryPolicy,
+    CompositeService, Job, JobError, JobId, JobState, Overrun, Reason, RetryPolicy,
     SchedulerBuilder, SchedulerHandle, Service, ServiceContext, ServiceHandle, Unfinished,
     WaitError,
 };
 
-use crate::common::{AMPLE, BRIEF, Hold, Log, OnDrop, background, eventually, started};
+use crate::common::{BRIEF, Hold, Log, ManualTree, OnDrop, background, eventually};
 use crate::support::*;
 
 fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
@@ -18,10 +18,9 @@ fn reporting(builder: SchedulerBuilder) -> (SchedulerBuilder, Log<JobId>) {
     (builder.on_unfinished(move |id, _| unfinished.save(id)), log)
 }
 
-fn impatient(builder: SchedulerBuilder) -> (ServiceHandle, SchedulerHandle) {
-    let root = CompositeService::new("root").with_deadlines(Deadlines::default().stop(AMPLE));
+fn on_manual_clock(builder: SchedulerBuilder) -> (ManualTree, SchedulerHandle) {
     let jobs = builder.handle();
-    (started(root.with(builder.build())), jobs)
+    (ManualTree::started(builder.build()), jobs)
 }
 
 #[test]
@@ -117,12 +116,12 @@ fn a_stop_now_interrupts_what_runs_and_reports_all_that_is_left() {
 #[test]
 fn a_stop_that_overruns_names_the_stuck_job_and_settles_it_once() {
     let (builder, unfinished) = reporting(serial());
-    let (tree, jobs) = impatient(builder);
+    let (tree, jobs) = on_manual_clock(builder);
     let (stuck, hold) = running(&jobs, "a");
     let queued = jobs.submit("a", nothing).unwrap();
     assert!(jobs.status().running[0].what.contains("job `a_1`"));
-    let error = tree.stop().unwrap_err();
-    assert!(error.failure().unwrap().find::<Overrun>().unwrap().blockers[0].contains("job `a_1`"));
+    assert_eq!(tree.stop_with_overrun().len(), 1);
+    assert!(tree.failure().unwrap().find::<Overrun>().unwrap().blockers[0].contains("job `a_1`"));
     hold.release();
     eventually(|| jobs.status().running.is_empty().then_some(()));
     assert_eq!(unfinished.entries(), [stuck.id().clone(), queued.id().clone()]);
@@ -135,7 +134,7 @@ fn a_stop_that_overruns_names_the_stuck_job_and_settles_it_once() {
 
 #[test]
 fn a_stop_that_overruns_wakes_a_sleeping_job() {
-    let (tree, jobs) = impatient(scheduler());
+    let (tree, jobs) = on_manual_clock(scheduler());
     let log = Log::<String>::new();
     let woken = log.clone();
     let job = jobs.submit("a", move |cx| {
@@ -145,7 +144,7 @@ fn a_stop_that_overruns_wakes_a_sleeping_job() {
         Ok(slept?)
     });
     log.wait_for("begun");
-    tree.stop().unwrap_err();
+    assert_eq!(tree.stop_with_overrun().len(), 2);
     log.wait_for("Err(Stopped)");
     assert!(matches!(outcome(job.unwrap()), Err(JobError::Stopped)));
 }
@@ -227,12 +226,9 @@ impl Service for Lingering {
 #[test]
 fn an_overrun_ends_waits_and_sleeps_before_the_schedulers_own_turn_to_stop() {
     let (builder, (release, lingers)) = (serial(), std::sync::mpsc::channel());
-    let within = |name, deadline| {
-        CompositeService::new(name).with_deadlines(Deadlines::default().stop(deadline))
-    };
     let jobs = builder.handle();
-    let part = within("part", AMPLE).with(builder.build());
-    let tree = started(within("root", HOUR).with(part).with(Lingering(lingers)));
+    let root = CompositeService::new("root").with(builder.build()).with(Lingering(lingers));
+    let tree = ManualTree::started(root);
     // Declared after the tree, so that a failed assertion ends the hook before it waits for the stop.
     let release: std::sync::mpsc::Sender<()> = release;
     let sleeping = jobs.submit("a", |cx| Ok(cx.sleep(HOUR)?)).unwrap();
@@ -240,6 +236,8 @@ fn an_overrun_ends_waits_and_sleeps_before_the_schedulers_own_turn_to_stop() {
     let waits = [queued, sleeping].map(|job| background(move || job.wait()));
 
     tree.request_stop();
+    tree.reach_wait_for_idle();
+    tree.advance_to_overrun();
     for wait in waits {
         assert!(matches!(wait.join(), Err(JobError::Stopped)));
     }

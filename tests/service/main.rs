@@ -4,6 +4,7 @@
 mod common;
 mod probe;
 
+mod budget;
 mod children;
 mod deadlines;
 mod failure;

@@ -1,13 +1,8 @@
 //! A service whose hooks are logged and can be scripted.
 
-use std::time::Duration;
-
 use creel::{Deadlines, Failure, Phase, Service, ServiceContext, ServiceError};
 
 use crate::common::{Hold, Log};
-
-/// A deadline that a test means to pass. Only services that hang get it.
-pub(crate) const SHORT: Duration = Duration::from_millis(150);
 
 #[derive(Debug, thiserror::Error)]
 #[error("boom")]

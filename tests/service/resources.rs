@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use creel::Phase::{Init, Start, Stop};
 use creel::ServiceState::Stopped;
-use creel::{AsyncDispatcher, Deadlines, ServiceError, ServiceHandle, Supervisor, Unfinished};
+use creel::{AsyncDispatcher, ServiceError, ServiceHandle, Supervisor, Unfinished};
 use rustix::process::{Resource, Rlimit, Signal, setrlimit};
 
-use crate::common::{Hold, Log, OnDrop, PATIENCE, eventually, in_own_process, logged, started};
-use crate::probe::{Boom, Probe, SHORT, failure, places};
+use crate::common::{
+    Hold, Log, ManualTree, OnDrop, PATIENCE, eventually, in_own_process, logged, started,
+};
+use crate::probe::{Boom, Probe, failure, places};
 
 fn field<'a>(status: &'a str, name: &str) -> &'a str {
     status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim()
@@ -116,10 +118,10 @@ fn memory(kind: &str) -> u64 {
 }
 
 /// Runs `test` on an inited tree, in a process that has no room for one more thread's stack.
-fn out_of_threads(root: Probe, test: impl FnOnce(ServiceHandle)) {
+fn out_of_threads(root: Probe, test: impl FnOnce(ManualTree)) {
     const STACK: u64 = 512 << 20;
     in_own_process(&[("RUST_MIN_STACK", &STACK.to_string())], || {
-        let tree = ServiceHandle::new(root);
+        let tree = ManualTree::new(root);
         tree.init().unwrap();
         // Half a stack: the size is 64 MiB too high while a new thread is setting up its malloc arena.
         let limit = Some(memory("VmSize:") + STACK / 2);
@@ -158,9 +160,12 @@ fn an_engine_whose_thread_cannot_be_spawned_says_so_and_reports_its_work() {
 #[test]
 fn a_tree_whose_stuck_runner_cannot_be_replaced_still_stops() {
     let (log, hold) = (Log::new(), Hold::new());
-    let stuck = log.probe("stuck").within(Deadlines::default().stop(SHORT)).held(Stop, &hold);
+    let stuck = log.probe("stuck").held(Stop, &hold);
     out_of_threads(log.probe("r").with(stuck), |tree| {
-        assert_eq!(places(&failure(tree.stop())), [("r/stuck", Stop)]);
+        tree.request_stop();
+        hold.reached();
+        tree.advance_to_overrun();
+        assert_eq!(places(&failure(tree.wait_timeout(PATIENCE))), [("r/stuck", Stop)]);
         assert!(log.of(Stop).contains(&"r".to_owned()));
     });
 }

@@ -6,8 +6,8 @@ use creel::ServiceState::Started;
 use creel::testkit::Simulation;
 use creel::{BudgetSpent, InvalidSetting, ServiceContext, Supervisor};
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
-use crate::probe::{Boom, Probe, SHORT, failure, places};
+use crate::common::{Hold, Log, ManualTree, PATIENCE, background, started};
+use crate::probe::{Boom, Probe, failure, places};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -220,11 +220,13 @@ fn a_failed_child_whose_stop_hangs_is_still_replaced() {
     let (brood, hold) = (Brood::new(), Hold::new());
     let held = hold.clone();
     let supervisor = brood.supervisor(move |n, child| match n {
-        0 => child.within(creel::Deadlines::default().stop(SHORT)).held(Stop, &held),
+        0 => child.held(Stop, &held),
         _ => child,
     });
-    let tree = started(supervisor.backoff(Duration::ZERO, Duration::ZERO));
+    let tree = ManualTree::started(supervisor.backoff(Duration::ZERO, Duration::ZERO));
     brood.newest().fail(Boom);
+    hold.reached();
+    tree.advance(20 * SECOND);
     brood.births.wait_until(|births| births.len() == 2);
     hold.release();
     tree.stop().unwrap();

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use creel::{
-    AsyncDispatcher, CompositeService, Deadlines, DelayEngine, ExecuteBuilder, ExecuteEngine,
+    AsyncDispatcher, CompositeService, DelayEngine, ExecuteBuilder, ExecuteEngine,
     LivelinessMonitor, Overrun, Reason, RetryPolicy, ServiceHandle, WaitError,
 };
 
-use crate::common::{AMPLE, Hold, Log, PATIENCE, eventually, started};
+use crate::common::{Hold, Log, ManualTree, PATIENCE, eventually, started};
 use crate::support::{
     HOUR, Hooks, NOW, Rig, SOON, appending, counts, held, pair, simulated, unfinished,
 };
@@ -82,10 +82,15 @@ fn failed_last_attempts_leave_room_for_follow_ups() {
     let engine = DelayEngine::builder("delay").capacity(1).headroom(4);
     let (events, tasks) = (dispatcher.handle(), engine.handle());
     let engine = engine.processor(|_: &u32, (): &mut ()| anyhow::bail!("down"));
-    events.on(move |&key: &u32, _| Ok(tasks.add(key, (), SOON)?));
-    let tree = started(pair(dispatcher, engine.build(), false));
+    // Before the stop no worker would be making room, and the handler would run into the ceiling.
+    let hold = Hold::new();
+    let inside = hold.clone();
+    events.on(move |&key: &u32, _| held(&inside).and_then(|()| Ok(tasks.add(key, (), SOON)?)));
+    let tree = ManualTree::started(pair(dispatcher, engine.build(), false));
     events.post_all(0..6u32).unwrap();
     tree.request_stop();
+    tree.reach_wait_for_idle();
+    hold.release();
     assert_eq!(unfinished(tree.wait_timeout(PATIENCE)), 6);
 }
 
@@ -133,14 +138,12 @@ fn a_stuck_worker_is_named_at_the_deadline_and_hands_its_tasks_over_if_it_return
     let (hold, left) = (Hold::new(), Log::new());
     let engine = held_at_first(&hold, &left);
     let tasks = engine.handle();
-    let deadlines = Deadlines::default().stop(AMPLE);
-    let tree =
-        started(CompositeService::new("tree").with(engine.build()).with_deadlines(deadlines));
+    let tree = ManualTree::started(engine.build());
     hold.reached();
-    let error = tree.stop().unwrap_err();
-    let overrun = error.failure().unwrap().find::<Overrun>().unwrap();
-    assert!(overrun.blockers[0].contains("execute-0"), "{error}");
-    left.wait_for(('b', 2));
+    assert_eq!(tree.stop_with_overrun().len(), 2);
+    let failure = tree.failure().unwrap();
+    assert!(failure.find::<Overrun>().unwrap().blockers[0].contains("execute-0"), "{failure}");
+    assert_eq!((unfinished(tree.wait()), left.entries()), (2, vec![('b', 2)]));
     hold.release();
     assert_eq!(left.wait_until(|left| left.len() == 2), [('b', 2), ('a', 1)]);
     eventually(|| (counts(tasks.status()) == [1, 0, 0, 0, 2]).then_some(()));
@@ -154,11 +157,10 @@ fn the_tasks_that_a_stuck_worker_finished_before_are_not_reported() {
         .processor(move |_: &char, task: u32| if task == 3 { held(&in_task) } else { Ok(()) });
     let tasks = engine.handle();
     (0..5).for_each(|task| tasks.submit('a', task).unwrap());
-    let tree = CompositeService::new("tree").with(engine.build());
-    let tree = started(tree.with_deadlines(Deadlines::default().stop(AMPLE)));
+    let tree = ManualTree::started(engine.build());
     hold.reached();
     assert_eq!(counts(tasks.status()), [3, 0, 0, 2, 0]);
-    assert_eq!(unfinished(tree.stop()), 2);
+    assert_eq!((tree.stop_with_overrun().len(), unfinished(tree.wait())), (2, 2));
     hold.release();
 }
 
