@@ -9,6 +9,10 @@ use std::cell::Cell;
 use crate::sync::thread_local;
 use crate::{Panic, Reason, contain};
 
+/// What the send errors of std, crossbeam and tokio print in place of their value.
+const HIDDEN_CONTENTS: [&str; 6] =
+    ["Error { .. }", "Error(..)", "Full(..)", "Disconnected(..)", "Closed(..)", "Timeout(..)"];
+
 thread_local! {
     static HOLDS_VALUE: Cell<bool> = const { Cell::new(false) };
 }
@@ -21,9 +25,7 @@ pub fn note_held_value() {
 /// Whether `error` shows such a value, or hides its contents as the channels' send errors do.
 fn may_hold_value(error: &anyhow::Error) -> bool {
     HOLDS_VALUE.with(|holds| holds.set(false));
-    let hides = |text: String| {
-        text.ends_with("(..)") || text.contains("Error { .. }") || text.contains("(..))")
-    };
+    let hides = |text: String| HIDDEN_CONTENTS.iter().any(|hidden| text.contains(hidden));
     error.chain().any(|link| hides(format!("{link:?}"))) || HOLDS_VALUE.with(Cell::get)
 }
 

@@ -13,4 +13,5 @@ mod job_cycles;
 mod overruns;
 mod rights;
 mod slow_calls;
+mod stored_errors;
 mod unfinished;
