@@ -10,6 +10,7 @@ mod cycles;
 mod discarding;
 mod failed_handlers;
 mod job_cycles;
+mod logger;
 mod overruns;
 mod rights;
 mod slow_calls;
