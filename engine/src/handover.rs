@@ -63,8 +63,7 @@ impl Handover {
         tally.lost_state += lost_state;
         tally.errors += 1;
         let errors = tally.errors;
-        let will_be_counted = self.life.is_stopping() && self.life.stage() < Stage::Counted;
-        if errors == 1 && will_be_counted {
+        if errors == 1 && self.life.is_stopping() {
             tally.first_error = Some(error);
             return;
         }
@@ -84,9 +83,18 @@ impl Handover {
         let mut tally = self.tally.lock();
         self.life.advance(Stage::Counted);
         let count = unfinished.saturating_sub(tally.saved) + tally.lost_state;
+        tally.errors = 0;
         match tally.first_error.take() {
             Some(error) => Some(error.context(Unfinished { count })),
             None => (count > 0).then(|| Unfinished { count }.into()),
         }
+    }
+
+    /// The error for what callbacks have failed to save since [`count`](Self::count). Routers hand
+    /// their machines over only then, as they are dropped.
+    pub(crate) fn count_late(&self) -> Option<anyhow::Error> {
+        let mut tally = self.tally.lock();
+        let error = tally.first_error.take()?;
+        Some(error.context(Unfinished { count: std::mem::take(&mut tally.errors) }))
     }
 }

@@ -226,6 +226,9 @@ impl Drop for Hold {
             engine.hand_over(true);
             parts.identity.guard("a destructor", || contain(|| engine.0.release()));
         }
+        if let Some(error) = is_counted.then(|| parts.handover.count_late()).flatten() {
+            parts.identity.fail(error);
+        }
     }
 }
 

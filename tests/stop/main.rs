@@ -15,4 +15,5 @@ mod overruns;
 mod rights;
 mod slow_calls;
 mod stored_errors;
+mod timers;
 mod unfinished;
