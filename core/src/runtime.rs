@@ -19,7 +19,7 @@ pub struct Runtime {
     pub runner: Signal,
     /// Wakes the thread that keeps deadlines and takes samples.
     pub keeper: Signal,
-    /// What those two threads log.
+    /// What those two threads log, and the threads of services that are stopping.
     pub log_queue: Arc<LogQueue>,
 }
 
