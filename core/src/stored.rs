@@ -12,9 +12,7 @@ use crate::panic::{Panic, catch_panic, dispose_or_log};
 /// Whether `error` shows such a value, or hides its contents as the channels' send errors do.
 fn may_hold_value(error: &anyhow::Error) -> bool {
     HOLDS_VALUE.with(|holds| holds.set(false));
-    let hides = |text: String| {
-        text.ends_with("(..)") || text.contains("Error { .. }") || text.contains("(..))")
-    };
+    let hides = |text: String| HIDDEN_CONTENTS.iter().any(|hidden| text.contains(hidden));
     error.chain().any(|link| hides(format!("{link:?}"))) || HOLDS_VALUE.with(Cell::get)
 }
 

@@ -235,6 +235,9 @@ impl Drop for Hold {
             engine.hand_over(true);
             parts.identity.guard("a destructor", || catch_panic(|| engine.0.release()));
         }
+        if let Some(error) = is_counted.then(|| parts.handover.count_late()).flatten() {
+            parts.identity.fail(error);
+        }
     }
 }
 
