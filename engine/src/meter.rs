@@ -42,7 +42,8 @@ pub struct Meter {
     /// The workers that have work in hand. A worker counts itself before it looks whether the
     /// engine has halted, so a halted engine with none will run no more.
     pub(crate) busy: AtomicUsize,
-    /// How often a worker has become busy.
+    /// How often a worker has been busy. It counts the spell just before it leaves `busy`, so a
+    /// value that is read while `busy` is zero includes no spell whose work is still to come.
     pub(crate) spells: AtomicU64,
 }
 

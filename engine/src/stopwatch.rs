@@ -56,7 +56,6 @@ impl Stopwatch {
     #[inline]
     pub fn enter<'a>(&self, meter: &'a Meter) -> Busy<'a> {
         self.slot.seen_at.store(Time::NEVER.0, Relaxed);
-        meter.spells.fetch_add(1, Relaxed);
         meter.busy.fetch_add(1, SeqCst);
         Busy { meter, worker: self.worker }
     }
@@ -160,6 +159,7 @@ impl Drop for Busy<'_> {
     #[inline]
     fn drop(&mut self) {
         self.meter.slots()[self.worker].call.store(NO_CALL, Release);
+        self.meter.spells.fetch_add(1, Relaxed);
         self.meter.busy.fetch_sub(1, SeqCst);
     }
 }
