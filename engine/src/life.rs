@@ -7,6 +7,11 @@ use creel_core::{Signal, Time};
 
 use crate::identity::Identity;
 
+/// The bit of `Life::attention` that a worker clears when it has looked up.
+const REQUESTED: u8 = 1;
+/// The bit of `Life::attention` that is never cleared, so that no worker can miss the halt.
+const HALTED: u8 = 2;
+
 /// How far an engine's stop has come. Each stage includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -32,7 +37,7 @@ pub struct Life {
     started: OnceLock<Time>,
     stage: AtomicU8,
     /// Workers have to look up from their work: see [`needs_attention`](Self::needs_attention).
-    attention: AtomicBool,
+    attention: AtomicU8,
     /// During a stop, the engine's time by which its calls should have returned.
     return_by: AtomicU64,
     out_of_time: AtomicBool,
@@ -50,7 +55,7 @@ impl Life {
             identity,
             started: OnceLock::new(),
             stage: AtomicU8::new(Stage::Open as u8),
-            attention: AtomicBool::new(false),
+            attention: AtomicU8::new(0),
             return_by: AtomicU64::new(Time::NEVER.0),
             out_of_time: AtomicBool::new(false),
             hand_over_wanted: AtomicBool::new(false),
@@ -120,7 +125,8 @@ impl Life {
     /// Moves on to a later stage, and wakes the threads that wait for the engine.
     pub fn advance(&self, stage: Stage) {
         if self.stage.fetch_max(stage as u8, SeqCst) < stage as u8 {
-            self.request_attention();
+            self.attention
+                .fetch_or(if stage >= Stage::Halted { HALTED } else { REQUESTED }, SeqCst);
             self.interrupts.notify();
             self.changed.notify();
             self.wake_runner();
@@ -131,20 +137,19 @@ impl Life {
     /// [`is_halted`](Self::is_halted) before its next item.
     #[inline]
     pub fn needs_attention(&self) -> bool {
-        self.attention.load(Relaxed)
+        self.attention.load(Relaxed) != 0
     }
 
     /// Makes [`needs_attention`](Self::needs_attention) true.
     pub fn request_attention(&self) {
-        self.attention.store(true, SeqCst);
+        self.attention.fetch_or(REQUESTED, SeqCst);
     }
 
     /// Wakes blocked submitters. Engines call this when there is plenty of room, and on
     /// [`needs_attention`](Self::needs_attention): a wake-up for each item costs more than the item.
     pub fn notify_room(&self) {
         if self.needs_attention() {
-            self.attention.store(false, SeqCst);
-            self.attention.fetch_or(self.is_halted(), SeqCst);
+            self.attention.fetch_and(!REQUESTED, SeqCst);
         }
         self.changed.notify();
     }
