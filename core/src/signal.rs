@@ -33,6 +33,12 @@ impl Signal {
     }
 }
 
+impl AsRef<Signal> for Signal {
+    fn as_ref(&self) -> &Signal {
+        self
+    }
+}
+
 /// One thread's interest in a [`Signal`].
 #[derive(Debug)]
 pub struct Watch<'a> {

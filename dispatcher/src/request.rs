@@ -53,6 +53,12 @@ impl<A> Slot<A> {
     }
 }
 
+impl<A> AsRef<Signal> for Slot<A> {
+    fn as_ref(&self) -> &Signal {
+        &self.changed
+    }
+}
+
 impl<A> Drop for Asker<A> {
     fn drop(&mut self) {
         self.0.settle(Answer::Over);
@@ -150,8 +156,7 @@ impl DispatcherHandle {
             }
         };
         let left = timeout.saturating_sub(parts.life.now() - began);
-        let waited =
-            parts.gate.wait(&slot.changed, left, awaited, || (!slot.is_awaited()).then_some(()));
+        let waited = parts.gate.wait(&slot, left, awaited, || (!slot.is_awaited()).then_some(()));
         let answer = mem::replace(&mut *slot.answer.lock(), Answer::Over);
         match answer {
             Answer::Given(answer) => Ok(answer),

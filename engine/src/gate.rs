@@ -243,7 +243,7 @@ impl Gate {
     /// `awaited` is called only on a thread that others can wait for.
     pub fn wait<T>(
         &self,
-        signal: &Signal,
+        signal: &Arc<impl AsRef<Signal> + Send + Sync + ?Sized + 'static>,
         timeout: Duration,
         awaited: impl FnOnce() -> Awaited,
         mut poll: impl FnMut() -> Option<T>,
@@ -256,11 +256,20 @@ impl Gate {
             return Err(WaitError::NotStarted);
         }
         let _counted = Counted::new(&self.waiting_for_results);
-        if life.is_halted() {
+        let mut was_halted = life.is_halted();
+        if was_halted {
             life.wake_runner();
         }
+        let _sleeper = party.map(|_| life.sleepers.add(signal.clone()));
         let blocked = party.map(|party| self.block_for_result(party, awaited()));
-        let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
+        let mut is_stuck = || {
+            let Some(blocked) = &blocked else { return false };
+            if life.is_halted() && !std::mem::replace(&mut was_halted, true) {
+                blocked.wake_waits_for_room();
+            }
+            blocked.is_stuck()
+        };
+        let signal = (**signal).as_ref();
         let poll = || poll().map(Ok).or_else(|| is_stuck().then_some(Err(WaitError::Deadlock)));
         Runtime::wait(life.identity.runtime().map(|runtime| &**runtime), signal, timeout, poll)?
     }

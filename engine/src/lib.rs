@@ -14,6 +14,7 @@ mod meter;
 mod parts;
 mod pool;
 mod settings;
+mod sleepers;
 mod stats;
 mod stopwatch;
 

@@ -80,7 +80,7 @@ impl JobControl {
             let needs = Box::new(move || pool.lock().plan.end_needs(number, &pool.parts.meter));
             Awaited { what: format!("job `{}`", self.id()), needs }
         };
-        pool.parts.gate.wait(&self.0.ended, timeout, awaited, || {
+        pool.parts.gate.wait(&self.0, timeout, awaited, || {
             // The hand-over would end the job too, but the caller may be what that waits for.
             if pool.parts.life.is_halted() {
                 let mut state = pool.lock();

@@ -29,6 +29,12 @@ pub(crate) struct JobShared<B: ?Sized = dyn ErasedJob> {
     pub(crate) body: B,
 }
 
+impl AsRef<Signal> for JobShared {
+    fn as_ref(&self) -> &Signal {
+        &self.ended
+    }
+}
+
 impl JobShared {
     pub(crate) fn new(id: JobId, body: impl ErasedJob) -> Arc<Self> {
         Arc::new(JobShared {
