@@ -92,23 +92,6 @@ fn a_post_that_races_with_stop_is_handled_or_refused() {
 }
 
 #[test]
-fn a_post_that_races_with_a_discarding_stop_is_handled_reported_or_refused() {
-    check(|| {
-        let reported = Log::new();
-        let report = reported.clone();
-        let builder = builder().discard_on_stop().on_unfinished(move |e: Event| {
-report.push(e);
-Ok(())});
-        let (dispatcher, events, log) = logging(builder.capacity(2));
-        let tree = start(dispatcher)?;
-        let poster = spawn(move || until_stopped(4, |n| events.post(('a', n))));
-        tree.stop()?;
-        assert_eq!([log.of('a'), reported.of('a')].concat(), poster());
-        Ok(())
-    });
-}
-
-#[test]
 fn follow_ups_and_outside_posts_have_one_order() {
     #[derive(Clone, Copy, Debug, PartialEq)]
     enum Post {

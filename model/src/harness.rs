@@ -1,10 +1,13 @@
 //! Explores a scenario's schedules, and records what happens in them.
 
+use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use creel::{EngineStatus, Reason, Refused, Service, ServiceHandle};
+use creel::{
+    CompositeService, EngineStatus, Phase, Reason, Refused, Service, ServiceContext, ServiceHandle,
+};
 use creel_core::sync::{Condvar, Mutex};
 use shuttle::scheduler::{
     PctScheduler, RandomScheduler, Scheduler, UncontrolledNondeterminismCheckScheduler,
@@ -118,5 +121,47 @@ impl<T: Clone + PartialEq> Log<(char, T)> {
     /// The entries of one source.
     pub fn of(&self, source: char) -> Vec<T> {
         self.all().into_iter().filter(|entry| entry.0 == source).map(|entry| entry.1).collect()
+    }
+}
+
+/// Checks the scenario for each of `cases`, and names the one that fails.
+pub fn check_each<C: Copy + Debug + Send + Sync + 'static>(
+    cases: impl IntoIterator<Item = C>,
+    scenario: fn(C) -> Outcome,
+) {
+    for case in cases {
+        eprintln!("checking {case:?}");
+        check(move || scenario(case));
+    }
+}
+
+pub fn root() -> CompositeService {
+    CompositeService::new("root")
+}
+
+/// A service that runs some code in one of its hooks.
+pub struct Hook<F>(pub Phase, pub F);
+
+impl<F: FnMut() -> Outcome> Hook<F> {
+    fn run(&mut self, phase: Phase) -> Outcome {
+        if phase == self.0 { self.1() } else { Ok(()) }
+    }
+}
+
+impl<F: FnMut() -> Outcome + Send + 'static> Service for Hook<F> {
+    fn name(&self) -> &str {
+        "hook"
+    }
+
+    fn start(&mut self, _: &ServiceContext) -> Outcome {
+        self.run(Phase::Start)
+    }
+
+    fn drain(&mut self, _: &ServiceContext) -> Outcome {
+        self.run(Phase::Drain)
+    }
+
+    fn stop(&mut self, _: &ServiceContext) -> Outcome {
+        self.run(Phase::Stop)
     }
 }

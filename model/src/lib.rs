@@ -13,8 +13,13 @@
 #[cfg(not(creel_shuttle))]
 compile_error!("run this in `model/`, and add `--cfg creel_shuttle` to RUSTFLAGS if that is set");
 
+mod cycles;
 mod dispatcher;
+mod halted;
 mod harness;
+mod life_cycle;
 mod pool;
 mod scheduler;
 mod stop;
+mod subject;
+mod unfinished;
