@@ -146,3 +146,26 @@ fn a_halt_that_closes_a_cycle_wakes_the_wait_for_room_in_it() {
         Ok(())
     });
 }
+
+#[test]
+fn a_hand_over_that_makes_room_does_not_overtake_what_a_worker_holds() {
+    check_each(KINDS, |kind| {
+        let steps = Log::new();
+        let (seen, setup) = (steps.clone(), Setup::new(kind, "full"));
+        let (root, full) = Setup { capacity: 3, discards: true, ..setup }.add(root(), move |_| {
+            seen.wait_for("submitted");
+            Ok(())
+        });
+        let submit = full.submit.clone();
+        let (root, caller) = Setup::new(Kind::Dispatcher, "caller").add(root, move |_| {
+            submit(2)?;
+            steps.push("submitted");
+            Ok(submit(3)?)
+        });
+        let first = full.until_stopped(2);
+        let feed = Hook(Phase::Drain, move || Ok((caller.submit)(0)?));
+        start(root.with(feed))?.stop()?;
+        full.assert_accounts_for(&[first, vec![2, 3]].concat());
+        Ok(())
+    });
+}

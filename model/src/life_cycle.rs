@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use creel::{AsyncDispatcher, Phase, Service, ServiceHandle};
+use creel::{AsyncDispatcher, DelayEngine, Phase, Service, ServiceHandle};
 
 use crate::harness::{Hook, Log, Outcome, check, check_each, root, spawn, start};
 use crate::subject::{KINDS, Kind, Setup};
@@ -112,5 +112,45 @@ fn an_engine_that_has_run_something_is_not_idle_with_the_same_number() {
             timer.cancel();
         }
         Ok(tree.stop()?)
+    });
+}
+
+#[test]
+fn a_stop_refuses_a_blocked_outsider_while_a_call_is_still_running() {
+    check_each(KINDS, |kind| {
+        let steps = Log::new();
+        let seen = steps.clone();
+        let (root, subject) =
+            Setup { capacity: 1, ..Setup::new(kind, "it") }.add(root(), move |_| {
+                seen.wait_for("refused");
+                Ok(())
+            });
+        let tree = start(root)?;
+        let stopper = spawn(move || tree.stop());
+        let accepted = subject.until_stopped(2);
+        steps.push("refused");
+        stopper()?;
+        subject.assert_accounts_for(&accepted);
+        Ok(())
+    });
+}
+
+#[test]
+fn what_a_hand_over_gives_to_another_engine_is_run_before_a_later_stop_hook() {
+    check_each(KINDS, |kind| {
+        let setup = Setup { capacity: 1, ..Setup::new(kind, "heir") };
+        let (root, heir) = setup.add(root(), |_| Ok(()));
+        let (submit, run) = (heir.submit.clone(), heir.run.clone());
+        let delays = DelayEngine::builder("delays").workers(1);
+        let delays = delays.processor(|_: &u32, (): &mut ()| panic!("it is not due"));
+        let delays = delays.on_unfinished(move |n, (), _| Ok(submit(n)?)).build();
+        (0..2_u32).try_for_each(|n| delays.handle().add(n, (), Duration::from_secs(3600)))?;
+        let last = Hook(Phase::Stop, move || {
+            assert_eq!(run.all(), [0, 1]);
+            Ok(())
+        });
+        start(root.with(delays).with(last))?.stop()?;
+        heir.assert_accounts_for(&[0, 1]);
+        Ok(())
     });
 }

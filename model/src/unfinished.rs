@@ -10,17 +10,22 @@ use crate::subject::{Kind, Setup};
 
 #[test]
 fn the_events_behind_a_failure_are_handed_over_in_order() {
-    check_each([false, true], |discards| {
-        let setup = Setup { capacity: 4, discards, ..Setup::new(Kind::Dispatcher, "events") };
-        let (root, events) = setup.add(root(), |n| {
-            ensure!(n != 1, "broken");
+    // A dispatcher times its first 128 calls, and runs later ones in a loop of another kind.
+    check_each([(false, 1), (true, 1), (false, 132)], |(discards, failing)| {
+        let setup = Setup {
+            capacity: failing as usize + 3,
+            discards,
+            ..Setup::new(Kind::Dispatcher, "events")
+        };
+        let (root, events) = setup.add(root(), move |n| {
+            ensure!(n != failing, "broken");
             Ok(())
         });
         let tree = start(root)?;
-        let accepted = events.until_stopped(6);
+        let accepted = events.until_stopped(failing + 5);
         let failure = tree.wait().expect_err("a handler has failed");
         assert!(format!("{failure:?}").contains("broken"), "{failure:?}");
-        assert_eq!(events.run.all(), [0, 1]);
+        assert_eq!(events.run.all(), Vec::from_iter(0..=failing));
         events.assert_accounts_for(&accepted);
         Ok(())
     });
@@ -37,30 +42,31 @@ fn each_timer_that_is_set_around_a_stop_fires_or_is_handed_over_once() {
         let dispatcher = AsyncDispatcher::builder("events")
             .on_unfinished(|(): ()| Ok(()))
             .on_unfinished(move |tick: Tick| {
-                assert_eq!(tick, ('o', 0), "only this one can be due");
+                assert_eq!(tick, ('o', 0), "only this one can be due before the stop");
                 due.push(tick);
                 Ok(())
             })
             .on_unfinished_timer(move |tick: Tick, left| {
-                assert_eq!(left, if tick == ('o', 0) { Duration::ZERO } else { LATER });
+                assert_eq!(left, LATER * tick.1);
                 early.push(tick);
                 Ok(())
             })
             .build();
         let [events, outside, late] = [(); 3].map(|()| dispatcher.handle());
         events.on(move |&tick: &Tick, _| {
-            assert_eq!(tick, ('o', 0), "it has fired early");
+            assert_eq!(tick, ('o', 0), "it is not due, or was set during the stop");
             fired.push(tick);
             Ok(())
         });
         let by_handler = set.clone();
         events.on(move |(): &(), cx| {
-            cx.post_after::<Tick>(('h', 0), LATER)?;
-            by_handler.push(0);
+            cx.post_after::<Tick>(('h', 1), LATER)?;
+            by_handler.push(1);
             Ok(())
         });
-        let hook =
-            Hook(Phase::Stop, move || Ok(late.post_after::<Tick>(('s', 0), LATER).map(drop)?));
+        let hook = Hook(Phase::Stop, move || {
+            Ok(late.post_after::<Tick>(('s', 0), Duration::ZERO).map(drop)?)
+        });
         let tree = start(root().with(dispatcher).with(hook))?;
         events.post(())?;
         let outsider =
