@@ -6,6 +6,12 @@ use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Instant};
 use creel_core::{Signal, Time};
 
 use crate::identity::Identity;
+use crate::sleepers::Sleepers;
+
+/// The bit of `Life::attention` that a worker clears when it has looked up.
+const REQUESTED: u8 = 1;
+/// The bit of `Life::attention` that is never cleared, so that no worker can miss the halt.
+const HALTED: u8 = 2;
 
 /// How far an engine's stop has come. Each stage includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +38,7 @@ pub struct Life {
     started: OnceLock<Time>,
     stage: AtomicU8,
     /// Workers have to look up from their work: see [`needs_attention`](Self::needs_attention).
-    attention: AtomicBool,
+    attention: AtomicU8,
     /// During a stop, the engine's time by which its calls should have returned.
     return_by: AtomicU64,
     out_of_time: AtomicBool,
@@ -42,6 +48,8 @@ pub struct Life {
     pub changed: Arc<Signal>,
     /// Notified when the stage changes, and when an engine has news for a callback that sleeps.
     pub interrupts: Signal,
+    /// Woken when the stage changes: after a halt their waits need the runner, which may close a cycle.
+    pub(crate) sleepers: Sleepers,
 }
 
 impl Life {
@@ -50,12 +58,13 @@ impl Life {
             identity,
             started: OnceLock::new(),
             stage: AtomicU8::new(Stage::Open as u8),
-            attention: AtomicBool::new(false),
+            attention: AtomicU8::new(0),
             return_by: AtomicU64::new(Time::NEVER.0),
             out_of_time: AtomicBool::new(false),
             hand_over_wanted: AtomicBool::new(false),
             changed: Arc::default(),
             interrupts: Signal::default(),
+            sleepers: Sleepers::default(),
         }
     }
 
@@ -120,9 +129,11 @@ impl Life {
     /// Moves on to a later stage, and wakes the threads that wait for the engine.
     pub fn advance(&self, stage: Stage) {
         if self.stage.fetch_max(stage as u8, SeqCst) < stage as u8 {
-            self.request_attention();
+            self.attention
+                .fetch_or(if stage >= Stage::Halted { HALTED } else { REQUESTED }, SeqCst);
             self.interrupts.notify();
             self.changed.notify();
+            self.sleepers.wake_all();
             self.wake_runner();
         }
     }
@@ -131,20 +142,19 @@ impl Life {
     /// [`is_halted`](Self::is_halted) before its next item.
     #[inline]
     pub fn needs_attention(&self) -> bool {
-        self.attention.load(Relaxed)
+        self.attention.load(Relaxed) != 0
     }
 
     /// Makes [`needs_attention`](Self::needs_attention) true.
     pub fn request_attention(&self) {
-        self.attention.store(true, SeqCst);
+        self.attention.fetch_or(REQUESTED, SeqCst);
     }
 
     /// Wakes blocked submitters. Engines call this when there is plenty of room, and on
     /// [`needs_attention`](Self::needs_attention): a wake-up for each item costs more than the item.
     pub fn notify_room(&self) {
         if self.needs_attention() {
-            self.attention.store(false, SeqCst);
-            self.attention.fetch_or(self.is_halted(), SeqCst);
+            self.attention.fetch_and(!REQUESTED, SeqCst);
         }
         self.changed.notify();
     }

@@ -160,6 +160,7 @@ impl Drop for Busy<'_> {
     #[inline]
     fn drop(&mut self) {
         self.meter.slots()[self.worker].call.store(NO_CALL, Release);
+        self.meter.spells.fetch_add(1, Relaxed);
         self.meter.busy.fetch_sub(1, SeqCst);
     }
 }
