@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use creel_core::log_warn;
+use creel_core::{drop_apart, erase, log_warn};
 use creel_state::{Event, Kinds, Machine, Outcome, State, Table, TransitionError};
 use foldhash::HashMap;
 
@@ -318,6 +318,18 @@ where
 
 impl<I, S: State, E: Event, D> Drop for Router<I, S, E, D> {
     fn drop(&mut self) {
+        self.hand_over_machines();
+        let callbacks = [
+            erase(std::mem::replace(&mut self.on_late, Box::new(|_, _| Ok(())))),
+            erase(std::mem::replace(&mut self.on_finish, Box::new(|_, _, _, _| Ok(())))),
+            erase(self.on_unfinished.take()),
+        ];
+        drop_apart(self.creators.drain(..).map(erase).chain(callbacks));
+    }
+}
+
+impl<I, S: State, E: Event, D> Router<I, S, E, D> {
+    fn hand_over_machines(&mut self) {
         let Some((shared, _)) = self.made.take() else { return };
         let parts = &shared.parts;
         shared.inbox.lock().unfinished_machines += self.entities.len() as u64;

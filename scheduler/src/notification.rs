@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{contain, log_error, log_warn};
+use creel_core::{contain, drop_apart, erase, log_error, log_warn};
 use creel_engine::Identity;
 use smol_str::SmolStr;
 
@@ -54,6 +54,13 @@ pub(crate) struct Callbacks {
     pub(crate) on_job: Option<Arc<OnJob>>,
     pub(crate) on_group: Option<Arc<OnGroup>>,
     pub(crate) on_unfinished: Option<Arc<OnUnfinished>>,
+}
+
+impl Drop for Callbacks {
+    fn drop(&mut self) {
+        let Self { on_job, on_group, on_unfinished } = self;
+        drop_apart([erase(on_job.take()), erase(on_group.take()), erase(on_unfinished.take())]);
+    }
 }
 
 impl Callbacks {

@@ -13,6 +13,7 @@ mod dispatcher;
 mod logged;
 mod plan;
 mod rare;
+mod releases;
 mod run;
 mod scheduler;
 mod tasks;

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Cause, Erased, Time, contain, erase, log_warn};
+use creel_core::{Cause, Erased, Time, contain, drop_apart, erase, log_warn};
 use creel_engine::{Clock, EngineStatus, OTHER_CALL, Parts, Plan, Stage, Times, Worker};
 
 use super::schedule::{Processor, Schedule};
@@ -23,6 +23,13 @@ impl<K, T> Clone for Callbacks<K, T> {
     fn clone(&self) -> Self {
         let (on_give_up, on_unfinished) = (self.on_give_up.clone(), self.on_unfinished.clone());
         Self { on_give_up, on_unfinished, key_name: self.key_name.clone() }
+    }
+}
+
+impl<K, T> Drop for Callbacks<K, T> {
+    fn drop(&mut self) {
+        let Self { on_give_up, on_unfinished, key_name } = self;
+        drop_apart([erase(on_give_up.take()), erase(on_unfinished.take()), erase(key_name.take())]);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Mutex};
-use creel_core::{Cause, Time, catch, contain};
+use creel_core::{Cause, Time, catch, contain, drop_apart, erase};
 use creel_engine::{
     Ages, Clock, EngineStatus, KeyHash, KeyTable, OTHER_CALL, Parts, Plan, Stage, Stats, Times,
     Worker,
@@ -55,6 +55,18 @@ impl<K, T> Clone for Callbacks<K, T> {
         let (processor, on_error) = (self.processor.clone(), self.on_error.clone());
         let (on_unfinished, key_name) = (self.on_unfinished.clone(), self.key_name.clone());
         Self { processor, on_error, on_unfinished, key_name }
+    }
+}
+
+impl<K, T> Drop for Callbacks<K, T> {
+    fn drop(&mut self) {
+        let Self { processor, on_error, on_unfinished, key_name } = self;
+        drop_apart([
+            erase(processor.take()),
+            erase(on_error.take()),
+            erase(on_unfinished.take()),
+            erase(key_name.take()),
+        ]);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use creel_core::{Cause, Time, catch};
+use creel_core::{Cause, Time, catch, drop_apart, erase};
 use creel_engine::{Clock, EngineStatus, Parts, Plan, Stage, Stats, Times, Worker};
 
 use crate::key::{Key, KeyName, with_key_name};
@@ -12,6 +12,13 @@ use crate::timetable::Timetable;
 pub(super) struct Callbacks<K> {
     pub(super) on_expire: Option<Arc<dyn Fn(&K) -> anyhow::Result<()> + Send + Sync>>,
     pub(super) key_name: Option<KeyName<K>>,
+}
+
+impl<K> Drop for Callbacks<K> {
+    fn drop(&mut self) {
+        let Self { on_expire, key_name } = self;
+        drop_apart([erase(on_expire.take()), erase(key_name.take())]);
+    }
 }
 
 pub(super) struct Watchlist<K> {

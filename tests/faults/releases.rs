@@ -1,0 +1,61 @@
+//! Faults at the very end of a stop, when an engine lets go of its threads, callbacks and machines.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use creel::{
+    AsyncDispatcher, DelayEngine, EventContext, ExecuteEngine, LivelinessMonitor, Router,
+    Scheduler, Service, Table, To, events, states,
+};
+
+use crate::common::{OnDrop, PATIENCE, started};
+
+states! { enum Door { Shut, Open, Gone } }
+
+struct Push;
+events! { enum DoorEvent { Push } }
+
+fn doors() -> Router<u8, Door, DoorEvent, ()> {
+    let table = Table::<Door, DoorEvent, (), EventContext>::builder(Door::Shut)
+        .arc::<Push>(Door::Shut, Door::Open)
+        .arc::<Push>(Door::Open, Door::Gone)
+        .finals([Door::Gone]);
+    Router::new(table.build().unwrap()).create_on::<Push>(|_, _, _| Ok(()))
+}
+
+/// A callback's body that panics when it is dropped.
+fn brittle() -> impl Fn() -> Result<()> + Send + Sync {
+    let captured = Arc::new(OnDrop(|| std::panic::resume_unwind(Box::new("brittle"))));
+    move || {
+        let _ = &captured;
+        Ok(())
+    }
+}
+
+#[test]
+fn callbacks_that_all_panic_when_dropped_fail_their_engine_without_an_abort() {
+    fn check(engine: impl Service) {
+        let error = started(engine).stop().unwrap_err().to_string();
+        assert!(error.contains("brittle"), "{error}");
+    }
+    let (one, other) = (brittle(), brittle());
+    let execute = ExecuteEngine::<u8, ()>::builder("execute").processor(move |_, _| one());
+    check(execute.on_unfinished(move |_, _| other()).build());
+
+    let (one, other) = (brittle(), brittle());
+    let delay = DelayEngine::<u8, ()>::builder("delay").on_give_up(move |_, _, _| one());
+    check(delay.on_unfinished(move |_, _, _| other()).build());
+
+    let (one, other) = (brittle(), brittle());
+    let monitor = LivelinessMonitor::<u8>::builder("monitor", PATIENCE).on_expire(move |_| one());
+    check(monitor.key_name(move |_| format!("{:?}", other())).build());
+
+    let (one, other) = (brittle(), brittle());
+    let scheduler = Scheduler::builder("jobs").on_job(move |_, _| one().unwrap());
+    check(scheduler.on_unfinished(move |_, _| other()).build());
+
+    let (one, other, dispatcher) = (brittle(), brittle(), AsyncDispatcher::new("doors"));
+    let router = doors().on_late(move |_, _| one()).on_unfinished(move |_, _, _, _| other());
+    dispatcher.handle().register(router);
+    check(dispatcher);
+}
