@@ -31,6 +31,8 @@ struct Tally {
     /// Timers and machines that a callback failed to save. They are in no count of items.
     lost_state: u64,
     errors: u64,
+    /// [`Handover::count_state`] is under way.
+    is_counting_state: bool,
     first_error: Option<anyhow::Error>,
 }
 
@@ -64,7 +66,7 @@ impl Handover {
         tally.errors += 1;
         let errors = tally.errors;
         let will_be_counted = self.life.is_stopping() && self.life.stage() < Stage::Counted;
-        if errors == 1 && will_be_counted {
+        if errors == 1 && (will_be_counted || tally.is_counting_state) {
             tally.first_error = Some(error);
             return;
         }
@@ -84,7 +86,26 @@ impl Handover {
         let mut tally = self.tally.lock();
         self.life.advance(Stage::Counted);
         let count = unfinished.saturating_sub(tally.saved) + tally.lost_state;
-        match tally.first_error.take() {
+        tally.take_error(count)
+    }
+
+    /// Runs `release`, which hands machines over after the count. Returns the error for those that
+    /// were not saved.
+    pub(crate) fn count_state(&self, release: impl FnOnce()) -> Option<anyhow::Error> {
+        let mut tally = self.tally.lock();
+        (tally.lost_state, tally.is_counting_state) = (0, true);
+        drop(tally);
+        release();
+        let mut tally = self.tally.lock();
+        tally.is_counting_state = false;
+        let count = tally.lost_state;
+        tally.take_error(count)
+    }
+}
+
+impl Tally {
+    fn take_error(&mut self, count: u64) -> Option<anyhow::Error> {
+        match self.first_error.take() {
             Some(error) => Some(error.context(Unfinished { count })),
             None => (count > 0).then(|| Unfinished { count }.into()),
         }

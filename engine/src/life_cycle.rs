@@ -224,7 +224,11 @@ impl Drop for Hold {
         }
         if parts.holders.fetch_sub(1, SeqCst) == 1 {
             engine.hand_over(true);
-            parts.identity.guard("a destructor", || contain(|| engine.0.release()));
+            let release =
+                || parts.identity.guard("a destructor", || contain(|| engine.0.release()));
+            if let Some(unfinished) = parts.handover.count_state(release) {
+                parts.identity.fail(unfinished);
+            }
         }
     }
 }

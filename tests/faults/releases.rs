@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use creel::{
     AsyncDispatcher, DelayEngine, EventContext, ExecuteEngine, LivelinessMonitor, Router,
-    Scheduler, Service, Table, To, events, states,
+    Scheduler, Service, Table, To, Unfinished, events, states,
 };
 
 use crate::common::{OnDrop, PATIENCE, started};
@@ -58,4 +58,17 @@ fn callbacks_that_all_panic_when_dropped_fail_their_engine_without_an_abort() {
     let router = doors().on_late(move |_, _| one()).on_unfinished(move |_, _, _, _| other());
     dispatcher.handle().register(router);
     check(dispatcher);
+}
+
+#[test]
+fn each_machine_that_its_callback_fails_to_save_is_counted() {
+    let dispatcher = AsyncDispatcher::new("doors");
+    let events = dispatcher.handle();
+    events.register(
+        doors().on_unfinished(|id, _, _, _| if id == 0 { Ok(()) } else { bail!("full") }),
+    );
+    events.post_all([0, 1, 2, 3].map(|id| To::<u8, DoorEvent>::new(id, Push))).unwrap();
+
+    let error = started(dispatcher).stop().unwrap_err();
+    assert_eq!(error.failure().unwrap().find::<Unfinished>().unwrap().count, 3, "{error}");
 }
