@@ -181,6 +181,9 @@ impl Gate {
                 // Only a callback has accepted work to finish, which a refusal would fail.
                 blocked.as_ref().ok_or(Reason::Stopped)?;
                 life.wake_runner();
+            } else if blocked.is_none() && self.needs_hand_over(room_needs) {
+                // The runner may be joining this thread, and so never come to a hand-over.
+                return is_decided(false).then_some(()).ok_or(Reason::Stopped);
             }
             let now = Instant::now();
             if deadline.is_some_and(|deadline| now >= deadline) {
@@ -196,6 +199,12 @@ impl Gate {
             }
         }
         Ok(())
+    }
+
+    /// Whether only a hand-over can make room in this stopping engine.
+    fn needs_hand_over(&self, room_needs: &dyn Fn() -> NeedsFn) -> bool {
+        let runner = self.life.identity.runner().filter(|_| self.life.stage() != Stage::Open);
+        runner.is_some_and(|runner| room_needs()() == Needs::All(vec![runner]))
     }
 
     fn block_for_room(&self, party: Party, needs: NeedsFn) -> Blocked {

@@ -6,8 +6,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use creel::testkit::Simulation;
 use creel::{
-    AsyncDispatcher, Completion, CompositeService, Deadlines, Job, JobError, JobState, Overrun,
-    Reason, Scheduler, Service, ServiceContext, ServiceHandle, Unfinished, WaitError,
+    AsyncDispatcher, Completion, CompositeService, Deadlines, DelayEngine, DelayHandle, Job,
+    JobError, JobState, Overrun, Reason, Scheduler, Service, ServiceContext, ServiceHandle,
+    Unfinished, WaitError,
 };
 
 use crate::common::{Hold, Log, PATIENCE, background, started};
@@ -167,9 +168,41 @@ fn a_stop_of_another_service_does_not_shorten_the_wait_for_an_engine() {
     sim.find("root/part").unwrap().request_stop();
     sim.run_until_idle();
     sim.request_stop();
-    sim.advance(78 * SECOND);
+    // The wait has four fifths of the budget, and the engine halts a little before that.
+    sim.advance(77 * SECOND);
 
     handed.try_recv().unwrap().complete(Ok(()));
     sim.wait().unwrap();
     job.unwrap().wait().unwrap();
+}
+
+/// Adds two tasks that are never due, from a thread that its `stop` hook joins.
+struct AddsLate(DelayHandle<u8, ()>, Log<Result<(), Reason>>);
+
+impl Service for AddsLate {
+    fn name(&self) -> &str {
+        "adds-late"
+    }
+
+    fn start(&mut self, cx: &ServiceContext) -> Result<()> {
+        let (tasks, log) = (self.0.clone(), self.1.clone());
+        Ok(cx.spawn_late("adding", move |token| {
+            token.wait();
+            for key in 0..2 {
+                log.push(tasks.add(key, (), Duration::MAX).map_err(|refused| refused.reason()));
+            }
+            Ok(())
+        })?)
+    }
+}
+
+#[test]
+fn a_thread_does_not_wait_for_room_that_only_a_hand_over_would_make() {
+    let engine = DelayEngine::<u8, ()>::builder("delay").capacity(1).processor(|_, _| Ok(()));
+    let (engine, log) = (engine.on_unfinished(|_, _, _| Ok(())).build(), Log::new());
+    let adds = AddsLate(engine.handle(), log.clone());
+    let tree = started(patient().with(engine).with(adds));
+
+    background(move || tree.stop()).join().unwrap();
+    assert_eq!(log.entries(), [Ok(()), Err(Reason::Stopped)]);
 }

@@ -45,6 +45,11 @@ pub trait Plan: Send + Sized + 'static {
     /// Whether accepted work has yet to run or to end.
     fn has_work(&self) -> bool;
 
+    /// Whether work that will not be run takes up room in an engine that has not halted.
+    fn holds_unfinished(&self) -> bool {
+        false
+    }
+
     /// Keeps submitters out, for a plan whose submitters do not take the pool's lock.
     fn lock_intake(&self) -> impl Sized {}
 

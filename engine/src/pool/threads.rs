@@ -129,7 +129,7 @@ impl<P: Plan> Pool<P> {
                 Needs::Nobody
             } else if !running.is_empty() || plan.has_work() {
                 Needs::Any(running)
-            } else if clock.stage() == Stage::Open {
+            } else if clock.stage() == Stage::Open || !plan.holds_unfinished() {
                 // The engine has emptied since the caller found it full.
                 Needs::Nobody
             } else {

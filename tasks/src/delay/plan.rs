@@ -205,6 +205,10 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         }
     }
 
+    fn holds_unfinished(&self) -> bool {
+        self.entries.len() + self.unfinished.len() > 0
+    }
+
     fn drain(&mut self, horizon: Time, _: &mut Clock) {
         self.horizon = Some(horizon);
         let is_retry = |slot| self.entries[slot].failures > 0 && self.entries.is_queued(slot);
