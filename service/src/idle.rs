@@ -91,6 +91,7 @@ impl Awaited {
         if !self.was_busy || !left.is_zero() {
             return false;
         }
+        let threads = self.engine.running().into_iter().map(|call| call.thread).collect();
         let overrun = Overrun { deadline: share, blockers: self.engine.holdups() };
         self.engine.finish_within(Duration::ZERO);
         if self.engine.idle().is_some() {
@@ -101,6 +102,7 @@ impl Awaited {
         {
             let mut life = self.node.life.lock();
             (life.overran, life.extras().lack_of_time) = (true, None);
+            life.extras().overran_threads = threads;
         }
         self.node.tree.fail(&self.node, Phase::Idle, overrun.into());
         true

@@ -88,6 +88,8 @@ pub(crate) struct Extras {
     pub(crate) engine: Option<LifeCycle>,
     /// Why the engine halted, if its stop ran out of time without a call that overran.
     pub(crate) lack_of_time: Option<Overrun>,
+    /// The threads that the overrun of the wait for idle has named.
+    pub(crate) overran_threads: Vec<String>,
     /// Replaces `engine` at stop, since an engine holds its node.
     pub(crate) last_status: Option<EngineStatus>,
     pub(crate) actor: Option<Arc<dyn Actor>>,

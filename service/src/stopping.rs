@@ -127,7 +127,10 @@ impl<'a> Turn<'a> {
             self.tree.fail(self.node, Phase::Stop, unfinished);
         }
         if overran {
-            let stuck = engine.running();
+            // A call that began after the overrun is waited for, so that it is named if it hangs.
+            let named = std::mem::take(&mut self.node.life.lock().extras().overran_threads);
+            let mut stuck = engine.running();
+            stuck.retain(|call| named.contains(&call.thread));
             threads::let_go(self.node, |name| stuck.iter().any(|stuck| stuck.thread == name));
         }
         threads::join_all(self.node);
