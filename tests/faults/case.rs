@@ -7,20 +7,21 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle, ThreadId};
 use std::time::Duration;
 
-use creel::ServiceHandle;
+use creel::{ServiceContext, ServiceHandle};
 use fastrand::Rng;
 
-use crate::plan::{Fault, Injection, Site};
+use crate::plan::{Fault, Injection, Plan, Site};
 use crate::work::Port;
 
 pub(crate) struct Case {
     /// The root's name. It is in each fault's message too, which sorts the log by case.
     pub(crate) name: String,
+    pub(crate) plan: Plan,
     record: Mutex<Record>,
     changed: Condvar,
 }
 
-/// No call into creel is made, and no [`Tracked`] value is dropped, under its lock.
+/// No call into creel is made, and no tracked value is dropped, under its lock.
 #[derive(Default)]
 pub(crate) struct Record {
     pub(crate) rng: Option<Rng>,
@@ -29,8 +30,15 @@ pub(crate) struct Record {
     pub(crate) ports: Vec<Arc<Port>>,
     pub(crate) outsiders: Vec<JoinHandle<()>>,
     pub(crate) stopping: bool,
-    /// `stop` has returned, and hangs are over.
-    pub(crate) released: bool,
+    /// A child of the root, which is stopping exactly when the root is.
+    pub(crate) witness: Option<ServiceContext>,
+    pub(crate) stage: Stage,
+    /// How many calls hang, apart from those that no deadline may depend on.
+    pub(crate) hanging: usize,
+    /// How many slow calls are running.
+    pub(crate) slow: usize,
+    /// Counts the visits of sites, apart from those that a periodic timer makes.
+    pub(crate) progress: u64,
     pub(crate) fired: Vec<Fired>,
     /// The errors and panics that the test's own callbacks and calls were given.
     pub(crate) handled: String,
@@ -39,6 +47,16 @@ pub(crate) struct Record {
     pub(crate) values: BTreeMap<Site, i64>,
     /// The names of the living threads of the tree that have run a callback.
     pub(crate) threads: HashMap<ThreadId, String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Stage {
+    #[default]
+    Running,
+    /// `stop` has returned, and the thread that writes the log goes on.
+    Returned,
+    /// All hangs are over.
+    Released,
 }
 
 #[derive(Clone, Debug)]
@@ -65,9 +83,10 @@ thread_local! {
 }
 
 impl Case {
-    pub(crate) fn new(seed: u64, rng: Rng, injections: Vec<Injection>) -> Arc<Self> {
+    pub(crate) fn new(seed: u64, rng: Rng, plan: Plan) -> Arc<Self> {
+        let injections = plan.injections.clone();
         let record = Mutex::new(Record { rng: Some(rng), injections, ..Record::default() });
-        Arc::new(Self { name: format!("case-{seed}"), record, changed: Condvar::new() })
+        Arc::new(Self { name: format!("case-{seed}"), plan, record, changed: Condvar::new() })
     }
 
     pub(crate) fn record(&self) -> MutexGuard<'_, Record> {
@@ -78,6 +97,15 @@ impl Case {
         let answer = change(&mut self.record());
         self.changed.notify_all();
         answer
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Record) -> T) -> T {
+        read(&self.record())
+    }
+
+    pub(crate) fn is_root_stopping(&self) -> bool {
+        let (stopping, witness) = self.read(|record| (record.stopping, record.witness.clone()));
+        witness.map_or(stopping, |witness| witness.is_stopping())
     }
 
     /// False if the timeout passes first.
@@ -94,11 +122,6 @@ impl Case {
         self.pick(odds) == 0
     }
 
-    pub(crate) fn track(self: &Arc<Self>, site: Site) -> Tracked {
-        *self.record().values.entry(site).or_default() += 1;
-        Tracked { case: self.clone(), site }
-    }
-
     /// A callback that can return an error passes this site.
     pub(crate) fn visit(self: &Arc<Self>, site: Site) -> anyhow::Result<()> {
         self.inject(site, true).map_or(Ok(()), |message| Err(self.error(message)))
@@ -107,10 +130,6 @@ impl Case {
     /// A callback that cannot return an error passes this site.
     pub(crate) fn pass(self: &Arc<Self>, site: Site) {
         self.inject(site, false);
-    }
-
-    pub(crate) fn error(self: &Arc<Self>, message: String) -> anyhow::Error {
-        Error { message, _tracked: self.track(Site::DropError) }.into()
     }
 
     pub(crate) fn handle(&self, error: &dyn std::fmt::Display) {
@@ -134,8 +153,10 @@ impl Case {
     fn inject(self: &Arc<Self>, site: Site, can_fail: bool) -> Option<String> {
         let current = thread::current();
         let mut record = self.record();
+        record.progress += u64::from(!matches!(site, Site::TimerFunction | Site::DropEvent));
+        let writes_log = current.name() == Some("creel-log");
         // Only creel's threads have names.
-        if let Some(name) = current.name()
+        if let Some(name) = current.name().filter(|_| !writes_log)
             && !record.threads.contains_key(&current.id())
         {
             record.threads.insert(current.id(), name.to_owned());
@@ -159,10 +180,14 @@ impl Case {
             return None;
         }
         let message = format!("injected into {} at {site:?} #{};", self.name, record.fired.len());
-        let (thread, after_stop) = (current.name().unwrap_or_default().to_owned(), record.released);
+        let thread = current.name().unwrap_or_default().to_owned();
+        let after_stop = record.stage != Stage::Running;
         record.fired.push(Fired { site, fault, message: message.clone(), thread, after_stop });
-        record.stopping |= fault == Fault::Stop;
-        let root = record.root.clone().filter(|_| fault == Fault::Stop);
+        let stops = matches!(fault, Fault::Stop | Fault::StopNow);
+        record.stopping |= stops;
+        record.hanging += usize::from(fault == Fault::Hang && !writes_log);
+        record.slow += usize::from(fault == Fault::Slow);
+        let root = record.root.clone().filter(|_| stops);
         drop(record);
         self.changed.notify_all();
         match fault {
@@ -172,52 +197,18 @@ impl Case {
                 // Unlike `panic!`, this prints nothing.
                 panic::resume_unwind(Box::new(message));
             }
-            Fault::Hang => _ = self.wait(Duration::MAX, |record| record.released),
+            Fault::Hang => {
+                let until = if writes_log { Stage::Returned } else { Stage::Released };
+                self.wait(Duration::MAX, |record| record.stage >= until);
+            }
+            Fault::Slow => {
+                // The longest is one that a sample is sure to see.
+                thread::sleep(Duration::from_millis([1, 3, 3, 30][self.pick(4)]));
+                self.record().slow -= 1;
+            }
+            Fault::StopNow => root.iter().for_each(ServiceHandle::request_stop_now),
             Fault::Stop => root.iter().for_each(ServiceHandle::request_stop),
         }
         None
     }
-}
-
-/// A value that is counted, and whose destructor is a site.
-pub(crate) struct Tracked {
-    case: Arc<Case>,
-    site: Site,
-}
-
-impl Tracked {
-    /// Calling this makes a closure capture the whole value.
-    pub(crate) fn case(&self) -> &Arc<Case> {
-        &self.case
-    }
-
-    /// Drops the value early. If it panicked at the end of a function, Rust would leak what that
-    /// returns.
-    pub(crate) fn into_case(self) -> Arc<Case> {
-        let case = self.case.clone();
-        drop(self);
-        case
-    }
-}
-
-impl Drop for Tracked {
-    fn drop(&mut self) {
-        let _counted = crate::common::OnDrop(|| {
-            self.case.change(|record| *record.values.entry(self.site).or_default() -= 1);
-        });
-        self.case.pass(self.site);
-    }
-}
-
-impl std::fmt::Debug for Tracked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.site.fmt(f)
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{message}")]
-struct Error {
-    message: String,
-    _tracked: Tracked,
 }

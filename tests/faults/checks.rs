@@ -1,20 +1,21 @@
 //! What must hold whatever was injected.
 
 use anyhow::{Result, ensure};
-use creel::Stats;
 
 use crate::case::{Fired, Record};
-use crate::plan::{Fault, Kind, Site};
-use crate::work::Port;
+use crate::plan::{Fault, Site};
 
 const OVERRUN: &str = "not done after";
 const UNFINISHED: &str = "accepted work was left undone";
 
 /// What the tree has said of its failures.
+#[derive(Default)]
 pub(crate) struct Verdict {
     /// Stop's error, or nothing.
     pub(crate) error: String,
     pub(crate) log: String,
+    /// Without that, no deadline has passed.
+    pub(crate) clock_moved: bool,
 }
 
 impl Verdict {
@@ -28,8 +29,49 @@ impl Verdict {
         self.failures().any(|line| line.contains(text))
     }
 
+    /// Whether a deadline has passed.
     pub(crate) fn overran(&self) -> bool {
-        self.tells(OVERRUN)
+        self.clock_moved && self.tells(OVERRUN)
+    }
+
+    /// Whether a service of this name or kind has overrun in this phase. An empty text means any.
+    pub(crate) fn has_overrun(&self, service: &str, phase: &str) -> bool {
+        self.failures().filter(|line| line.contains(OVERRUN)).any(|line| {
+            let Some((path, rest)) = line.split_once("` failed in ") else { return false };
+            let name = path.rsplit('/').next().unwrap_or(path);
+            let kind = name.trim_end_matches(char::is_numeric);
+            let is_meant = ["", name, kind].contains(&service);
+            is_meant && rest.starts_with(phase) && !self.ran_out_of_time(line)
+        })
+    }
+
+    /// Whether this line is the overrun of an engine that has halted early, with no call stuck.
+    fn ran_out_of_time(&self, line: &str) -> bool {
+        let path = line.split('`').nth(1).unwrap_or_default();
+        !self.clock_moved
+            && line.contains("failed in the wait for idle")
+            && self.log.contains(&format!("`{path}` starts no more work"))
+    }
+
+    /// The count in an engine's `Unfinished`, or zero. An engine that is dropped or left behind
+    /// can only log it.
+    pub(crate) fn unfinished(&self, engine: &str) -> u64 {
+        let (failed, dropped) =
+            (format!("/{engine}` failed in stop"), format!("{engine}` was dropped"));
+        let was_left = self.has_overrun(engine, "stop");
+        let is_logged =
+            |line: &&str| line.contains(&dropped) || (was_left && line.contains(&failed));
+        let told = self.failures().filter(|line| line.contains(&failed));
+        largest_count(told.chain(self.log.lines().filter(is_logged)))
+    }
+
+    /// As [`unfinished`](Self::unfinished), for a dispatcher's machines.
+    pub(crate) fn unfinished_machines(&self, engine: &str) -> u64 {
+        let (failed, left) = (format!("/{engine}` failed in its work"), format!("/{engine}`: "));
+        let is_logged =
+            |line: &&str| self.overran() && (line.contains(&failed) || line.contains(&left));
+        let told = self.failures().filter(|line| line.contains(&failed));
+        largest_count(told.chain(self.log.lines().filter(is_logged)))
     }
 
     /// A stuck runner is named by its hook, and another thread by itself or by its service's hook.
@@ -41,6 +83,14 @@ impl Verdict {
                 || (is_hook && (thread.ends_with(":runner") || line.contains(&engine)))
         })
     }
+}
+
+fn largest_count<'a>(lines: impl Iterator<Item = &'a str>) -> u64 {
+    let count = |line: &str| {
+        let (_, rest) = line.split_once(UNFINISHED)?;
+        rest.strip_prefix(" (items: ")?.split(')').next()?.parse().ok()
+    };
+    lines.filter_map(count).max().unwrap_or(0)
 }
 
 pub(crate) fn hooks_run_once_and_in_order(record: &Record) -> Result<()> {
@@ -59,7 +109,8 @@ pub(crate) fn no_fault_is_lost(record: &Record, verdict: &Verdict) -> Result<()>
     // Once work is given up, the stop fails for that, and what goes wrong with that work is logged.
     let gave_up = verdict.overran() || verdict.tells(UNFINISHED);
     for Fired { site, fault, message, thread, after_stop } in &record.fired {
-        if matches!(fault, Fault::Hang | Fault::Stop) || record.handled.contains(message) {
+        let is_failure = matches!(fault, Fault::Error | Fault::Panic) && *site != Site::Logger;
+        if !is_failure || record.handled.contains(message) {
             continue;
         }
         // The error of a job that has been cancelled or timed out is no outcome any more.
@@ -78,59 +129,14 @@ pub(crate) fn no_fault_is_lost(record: &Record, verdict: &Verdict) -> Result<()>
     Ok(())
 }
 
-pub(crate) fn no_failure_is_made_up(verdict: &Verdict, may_overrun: bool) -> Result<()> {
+pub(crate) fn no_failure_is_made_up(verdict: &Verdict, is_budget_tight: bool) -> Result<()> {
     for line in verdict.failures().chain(verdict.log.lines().filter(|l| l.contains("panicked"))) {
         // A callback that returns after its deadline finds its service gone.
         let is_late = [OVERRUN, "takes no more work", "is stopping or has stopped"];
-        let is_late =
-            may_overrun && verdict.overran() && is_late.iter().any(|text| line.contains(text));
+        let is_late = verdict.overran() && is_late.iter().any(|text| line.contains(text));
+        let is_late = is_late || (is_budget_tight && verdict.ran_out_of_time(line));
         let has_cause = is_late || line.contains("injected") || line.contains(UNFINISHED);
         ensure!(has_cause, "a failure from nowhere: {line}");
     }
     Ok(())
-}
-
-/// How many panics there were at some sites.
-fn count(record: &Record, at: impl Fn(Site) -> bool) -> u64 {
-    record.fired.iter().filter(|fired| fired.fault == Fault::Panic && at(fired.site)).count() as u64
-}
-
-/// `all` has the counters that the port's tally is about, and then any others.
-pub(crate) fn nothing_accepted_vanishes(
-    port: &Port,
-    all: &[Stats],
-    record: &Record,
-    verdict: &Verdict,
-) -> Result<()> {
-    let (own, stats) = (port.tally.get(), &all[0]);
-    let check = |holds: bool, what: &str| {
-        ensure!(
-            holds,
-            "wrong counts: {:?} {what}: {} has {own:?} against {stats:?}",
-            port.kind,
-            port.name
-        );
-        Ok(())
-    };
-    for stats in all {
-        let ends = stats.finished + stats.merged + stats.cancelled + stats.reported;
-        check(stats.accepted == ends && stats.pending == 0, "sum")?;
-    }
-    let within = |counted: u64, seen: u64, slack: u64| (seen..=seen + slack).contains(&counted);
-    check(within(stats.accepted, own.accepted, own.unsure), "accepted")?;
-    // A task whose key panics fails without reaching a callback.
-    let keyed = matches!(port.kind, Kind::Execute | Kind::Delay | Kind::Monitor);
-    let doomed = count(record, |site| keyed && matches!(site, Site::KeyEq | Site::KeyClone));
-    let unseen = doomed + own.unwatched;
-    check(within(stats.finished, own.finished, unseen), "finished")?;
-    check(within(stats.reported, own.reported, unseen), "reported")?;
-    let broken_merges = count(record, |site| matches!(site, Site::Merge | Site::DropTask));
-    check(own.merged.is_none_or(|own| within(stats.merged, own, broken_merges)), "merged")?;
-    // A key's cancel takes its failing run too, and a stop cancels all that a monitor watches.
-    let slack = if keyed && port.kind != Kind::Execute { stats.accepted } else { own.unwatched };
-    check(within(stats.cancelled, own.cancelled, slack), "cancelled")?;
-    let prefix = format!("/{}` failed in", port.name);
-    let is_told = verdict.failures().any(|line| line.contains(&prefix));
-    let is_dropped = verdict.log.contains(&format!("{}` was dropped", port.name));
-    check(stats.reported == 0 || is_told || is_dropped, "reported without an error")
 }

@@ -1,9 +1,13 @@
-//! The log, sorted by case.
+//! The log, sorted by case. The logger is a site for the case that a line is about.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-static LINES: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+use crate::case::Case;
+use crate::plan::Site;
+
+/// The cases that are under way, with their lines. No fault is injected under this lock.
+static CASES: Mutex<BTreeMap<String, (Arc<Case>, String)>> = Mutex::new(BTreeMap::new());
 
 struct Logger;
 
@@ -16,7 +20,12 @@ impl log::Log for Logger {
         let line = format!("{}\n", record.args());
         let Some((_, rest)) = line.split_once("case-") else { return };
         let seed: String = rest.chars().take_while(char::is_ascii_digit).collect();
-        *LINES.lock().unwrap().entry(format!("case-{seed}")).or_default() += &line;
+        let mut cases = CASES.lock().unwrap();
+        let Some((case, lines)) = cases.get_mut(&format!("case-{seed}")) else { return };
+        *lines += &line;
+        let case = case.clone();
+        drop(cases);
+        case.pass(Site::Logger);
     }
 
     fn flush(&self) {}
@@ -27,7 +36,16 @@ pub(crate) fn install() {
     log::set_max_level(log::LevelFilter::Warn);
 }
 
-/// The lines about a case since the last call.
-pub(crate) fn take(case: &str) -> String {
-    LINES.lock().unwrap().remove(case).unwrap_or_default()
+pub(crate) fn open(case: &Arc<Case>) {
+    CASES.lock().unwrap().insert(case.name.clone(), (case.clone(), String::new()));
+}
+
+/// The lines about a case so far.
+pub(crate) fn lines(case: &Case) -> String {
+    CASES.lock().unwrap()[&case.name].1.clone()
+}
+
+/// Forgets the case, and returns its lines.
+pub(crate) fn close(case: &Case) -> String {
+    CASES.lock().unwrap().remove(&case.name).map(|(_, lines)| lines).unwrap_or_default()
 }

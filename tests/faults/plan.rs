@@ -1,5 +1,7 @@
 //! Where faults can be injected, and which ones a seed picks.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 macro_rules! sites {
@@ -13,7 +15,7 @@ macro_rules! sites {
 }
 
 sites! {
-    Init, Start, Drain, Stop, Thread, Listener, Factory,
+    Init, Start, Drain, Stop, Thread, Listener, Factory, Logger,
     Handler, OwningHandler, LoggingHandler, RouterCreate, RouterHook, RouterLate, RouterFinish,
     TimerFunction,
     ExecuteProcessor, OnError, DelayProcessor, Merge, OnGiveUp, OnExpire, OnUnfinished,
@@ -62,6 +64,12 @@ impl Site {
         self >= Site::DropService
     }
 
+    /// Whether a keyed engine may call this under its lock.
+    pub(crate) fn is_under_lock(self) -> bool {
+        // A merge function drops the newer task.
+        matches!(self, Site::KeyEq | Site::KeyClone | Site::Merge | Site::DropTask)
+    }
+
     /// Whether the documentation says that this fault is logged and fails nothing.
     pub(crate) fn is_only_logged(self, fault: Fault) -> bool {
         use Site::*;
@@ -81,10 +89,14 @@ pub(crate) enum Fault {
     Panic,
     /// Lasts until `stop` has returned.
     Hang,
+    /// Takes some milliseconds of real time, which engines measure.
+    Slow,
     Stop,
+    StopNow,
 }
 
-pub(crate) const FAULTS: [Fault; 4] = [Fault::Error, Fault::Panic, Fault::Hang, Fault::Stop];
+pub(crate) const FAULTS: [Fault; 6] =
+    [Fault::Error, Fault::Panic, Fault::Hang, Fault::Slow, Fault::Stop, Fault::StopNow];
 
 /// A fault at some consecutive visits of a site.
 #[derive(Clone, Debug)]
@@ -97,18 +109,66 @@ pub(crate) struct Injection {
     pub(crate) during_stop: bool,
 }
 
-/// Consecutive seeds go through each fault at each site. Half of them add up to two others.
-pub(crate) fn injections(seed: u64, rng: &mut Rng) -> Vec<Injection> {
-    let pairs = SITES.len() * FAULTS.len();
-    let others = if rng.bool() { 0 } else { rng.usize(1..=2) };
-    let mut chosen = vec![seed as usize % pairs];
-    chosen.extend((0..others).map(|_| rng.usize(..pairs)));
-    let injection = |pair: usize| Injection {
-        site: SITES[pair / FAULTS.len()],
-        fault: FAULTS[pair % FAULTS.len()],
-        skip: [0, 0, 0, 1, 2, 7][rng.usize(..6)],
-        times: [1, 1, 3, 20][rng.usize(..4)],
-        during_stop: rng.u8(..4) == 0,
-    };
-    chosen.into_iter().map(injection).collect()
+/// What a seed has picked.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) injections: Vec<Injection>,
+    /// The kinds of services that the injections need.
+    pub(crate) kinds: Vec<Kind>,
+    /// How many items each engine of those kinds is given before the start.
+    pub(crate) backlog: usize,
+    /// For the whole stop, and for each `init` and `start` hook.
+    pub(crate) budget: Duration,
+}
+
+/// No call comes near this budget.
+pub(crate) const AMPLE_BUDGET: Duration = Duration::from_secs(25);
+/// Slow calls and a busy machine make engines run out of this budget.
+const TIGHT_BUDGET: Duration = Duration::from_millis(20);
+
+/// The callbacks that a backlog waits behind.
+const WORK: [Site; 6] = [
+    Site::Handler,
+    Site::Handler,
+    Site::OwningHandler,
+    Site::ExecuteProcessor,
+    Site::DelayProcessor,
+    Site::Job,
+];
+
+impl Plan {
+    /// Consecutive seeds go through each fault at each site. Half of them add up to two others.
+    pub(crate) fn new(seed: u64, rng: &mut Rng) -> Self {
+        let pair = |number: usize| {
+            (SITES[number / FAULTS.len() % SITES.len()], FAULTS[number % FAULTS.len()])
+        };
+        let others = if rng.bool() { 0 } else { rng.usize(1..=2) };
+        let mut chosen = vec![pair(seed as usize)];
+        chosen.extend((0..others).map(|_| pair(rng.usize(..))));
+        let backlog = if rng.u8(..5) == 0 { [20, 300, 600][rng.usize(..3)] } else { 0 };
+        // Work that goes wrong leaves a backlog behind it, and gives the logger something to log.
+        if backlog > 0 || chosen.iter().any(|&(site, _)| site == Site::Logger) {
+            let fault = [Fault::Error, Fault::Panic, Fault::Hang, Fault::Slow][rng.usize(..4)];
+            chosen.push((WORK[rng.usize(..WORK.len())], fault));
+            let rarer = [(Site::OnUnfinished, Fault::Error), (Site::Logger, Fault::Hang)];
+            chosen.extend(rarer.get(rng.usize(..8)));
+        }
+        let is_slow = chosen.iter().any(|&(_, fault)| fault == Fault::Slow);
+        let is_tight = rng.u8(..if is_slow { 2 } else { 8 }) == 0;
+        let kinds = chosen.iter().map(|(site, _)| site.needs(rng)).collect();
+        let injection = |(site, fault)| Injection {
+            site,
+            fault,
+            skip: [0, 0, 0, 1, 2, 7][rng.usize(..6)],
+            times: [1, 1, 3, 20][rng.usize(..4)],
+            during_stop: rng.u8(..4) == 0,
+        };
+        let injections = chosen.into_iter().map(injection).collect();
+        Self {
+            injections,
+            kinds,
+            backlog,
+            budget: if is_tight { TIGHT_BUDGET } else { AMPLE_BUDGET },
+        }
+    }
 }

@@ -3,48 +3,41 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use creel::{Deadlines, ServiceHandle};
 use fastrand::Rng;
 
-use crate::case::{Case, Fired, Record};
+use crate::case::{Case, Fired, Record, Stage};
 use crate::checks::{self, Verdict};
-use crate::common::PATIENCE;
-use crate::plan::{self, Fault, Site};
-use crate::{logged, tree};
-
-/// The deadline where something hangs. A busy machine can overrun it without a hang, which the
-/// checks allow for.
-const SHORT: Duration = Duration::from_millis(40);
+use crate::common::{PATIENCE, eventually};
+use crate::plan::{AMPLE_BUDGET, Plan, Site};
+use crate::{clock, items, logged, tree};
 
 /// Returns the faults that were reached.
 pub(crate) fn case(seed: u64) -> Result<Vec<Fired>> {
     let mut rng = Rng::with_seed(seed);
-    let injections = plan::injections(seed, &mut rng);
-    let kinds = injections.iter().map(|injection| injection.site.needs(&mut rng)).collect();
-    let hangs = injections.iter().any(|injection| injection.fault == Fault::Hang);
-    let deadline = if hangs { SHORT } else { PATIENCE / 4 };
-    let case = Case::new(seed, rng, injections.clone());
-    let deadlines = Deadlines::default().start(deadline).stop(deadline);
-    let tree = ServiceHandle::new(tree::random(&case, kinds).with_deadlines(deadlines));
+    let plan = Plan::new(seed, &mut rng);
+    let deadlines = Deadlines::default().start(plan.budget).stop(plan.budget);
+    let case = Case::new(seed, rng, plan.clone());
+    logged::open(&case);
+    let tree = ServiceHandle::new(tree::random(&case).with_deadlines(deadlines));
+    tree.runtime().manual_deadlines();
 
-    let mut verdict = Verdict { error: String::new(), log: String::new() };
+    let mut verdict = Verdict::default();
     let checked = live(&case, tree, &mut verdict).and_then(|()| {
         let record = case.record();
         checks::hooks_run_once_and_in_order(&record)?;
         checks::no_fault_is_lost(&record, &verdict)?;
-        checks::no_failure_is_made_up(&verdict, hangs)
+        checks::no_failure_is_made_up(&verdict, plan.budget < AMPLE_BUDGET)
     });
     let fired = case.change(|record| {
-        record.released = true;
+        record.stage = Stage::Released;
         record.fired.clone()
     });
-    let log = verdict.log + &logged::take(&case.name);
+    let log = logged::close(&case);
     checked.map(|()| fired.clone()).map_err(|error| {
         let stop = verdict.error;
-        anyhow::anyhow!(
-            "{error:#}\nseed {seed}: {injections:?}\n{fired:?}\nstop: {stop}\nlog: {log}"
-        )
+        anyhow::anyhow!("{error:#}\nseed {seed}: {plan:?}\n{fired:?}\nstop: {stop}\nlog: {log}")
     })
 }
 
@@ -57,6 +50,16 @@ fn drive(case: &Arc<Case>, tree: &ServiceHandle) -> String {
     for _ in 0..2 {
         let own = case.track(Site::DropListener);
         tree.listen_subtree(move |_| own.case().pass(Site::Listener));
+    }
+    if case.plan.backlog > 0 {
+        let (feeder, (sent, done)) = (case.clone(), crossbeam_channel::bounded::<()>(0));
+        case.outside(move || {
+            feeder.send_backlogs();
+            drop(sent);
+            feeder.change(|_| ());
+        });
+        let is_done = || done.try_recv().is_err_and(|error| error.is_disconnected());
+        case.wait(PATIENCE, |record| is_done() || record.hanging > 0);
     }
     if case.one_in(3) {
         feed();
@@ -71,18 +74,27 @@ fn drive(case: &Arc<Case>, tree: &ServiceHandle) -> String {
     }
     feed();
     case.record().stopping = true;
-    tree.stop().err().map(|error| error.to_string()).unwrap_or_default()
+    let stopped = if case.one_in(6) { tree.stop_now() } else { tree.stop() };
+    case.change(|record| record.stage = record.stage.max(Stage::Returned));
+    stopped.err().map(|error| error.to_string()).unwrap_or_default()
 }
 
 /// Runs the tree until all of it is gone.
 fn live(case: &Arc<Case>, tree: ServiceHandle, verdict: &mut Verdict) -> Result<()> {
-    case.record().root = tree.find(&case.name);
+    let root = tree.find(&case.name).unwrap();
+    case.record().root = Some(root.clone());
+    let runtime = root.runtime().clone();
+    let read_log = || {
+        eventually(|| runtime.log_queue.try_join().then_some(()));
+        logged::lines(case)
+    };
     let (sender, stopped) = crossbeam_channel::bounded(1);
     let driver = case.clone();
     case.outside(move || _ = sender.send(drive(&driver, &tree)));
-    verdict.error = stopped.recv_timeout(PATIENCE).context("stop did not return")?;
+    verdict.clock_moved = clock::run_until_stopped(case, &root, case.plan.budget)?;
     let left: Vec<_> = case.record().threads.values().cloned().collect();
-    verdict.log = logged::take(&case.name);
+    verdict.error = stopped.recv_timeout(PATIENCE)?;
+    verdict.log = read_log();
 
     // A service's thread that ends early is let go and not joined, so it may be on its way out.
     let is_joined = left.iter().all(|name| name.ends_with("-thread"));
@@ -90,7 +102,11 @@ fn live(case: &Arc<Case>, tree: ServiceHandle, verdict: &mut Verdict) -> Result<
     let all_named = |record: &Record| record.threads.values().all(|name| verdict.names(name));
     ensure!(case.wait(PATIENCE, all_named), "a thread is not named: {:?}", case.record().threads);
 
-    case.change(|record| record.released = true);
+    for port in case.read(|record| record.ports.clone()) {
+        items::the_backlog_comes_without_the_stuck_call(case, &port, verdict)?;
+    }
+
+    case.change(|record| record.stage = Stage::Released);
     // The handles are still there, and keep nothing but the tree's failures.
     let is_over = |record: &Record| {
         let is_gone = |(&site, &count)| count == 0 || site == Site::DropError;
@@ -101,19 +117,22 @@ fn live(case: &Arc<Case>, tree: ServiceHandle, verdict: &mut Verdict) -> Result<
     }
     let describe = || case.change(|record| format!("{:?} {:?}", record.values, record.threads));
     ensure!(case.wait(PATIENCE, is_over), "values or threads remain: {}", describe());
-    verdict.log += &logged::take(&case.name);
+    verdict.log = read_log();
 
-    let (ports, root) = case.change(|r| (std::mem::take(&mut r.ports), r.root.take()));
+    let ports = std::mem::take(&mut case.record().ports);
     for port in &ports {
         let stats = (port.stats)();
-        checks::nothing_accepted_vanishes(port, &stats, &case.record(), verdict)?;
+        items::no_item_ends_twice(port)?;
+        items::no_item_vanishes(port, &stats, &case.record(), verdict)?;
+        items::counters_are_right(port, &stats, &case.record())?;
     }
-    case.outside(|| drop((ports, root)));
+    let handles = case.change(|record| (record.root.take(), record.witness.take()));
+    case.outside(|| drop((ports, root, handles)));
     let is_empty = |record: &Record| record.values.values().all(|&count| count == 0);
     ensure!(case.wait(PATIENCE, is_empty), "errors remain: {}", describe());
     while let Some(outsider) = case.change(|record| record.outsiders.pop()) {
         outsider.join().unwrap();
     }
-    verdict.log += &logged::take(&case.name);
+    verdict.log = read_log();
     Ok(())
 }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use creel::{Completion, GroupLimits, Job, JobError, RetryPolicy, Scheduler, Service};
 
-use crate::case::{Case, Tracked};
+use crate::case::Case;
+use crate::ledger::{Id, Ledger};
 use crate::plan::{Kind, Site};
-use crate::work::{Port, Tally};
+use crate::tracked::Tracked;
+use crate::work::{Call, Port};
 
 fn attempt(case: &Arc<Case>, site: Site, hops: u8) -> anyhow::Result<Tracked> {
     case.visit(site)?;
@@ -14,15 +16,27 @@ fn attempt(case: &Arc<Case>, site: Site, hops: u8) -> anyhow::Result<Tracked> {
     case.fail_at_times().map(|()| case.track(Site::DropResult))
 }
 
-fn job(case: &Arc<Case>, hops: u8) -> Job<Tracked> {
-    let own = case.track(Site::DropJob);
-    let job = match case.pick(3) {
-        0 => Job::new(move |_| attempt(&own.into_case(), Site::Job, hops)),
+fn job(case: &Arc<Case>, ledger: &Ledger, id: Id, hops: u8) -> Job<Tracked> {
+    let (own, kind, attempts) = (case.track(Site::DropJob), case.pick(3), ledger.clone());
+    ledger.set_terms(id, |terms| terms.max_attempts = Some(if kind == 1 { 2 } else { 1 }));
+    let begin = move || {
+        attempts.attempt(id);
+        attempts.set_terms(id, |terms| terms.may_end_unseen = true);
+    };
+    let job = match kind {
+        0 => Job::new(move |_| {
+            begin();
+            attempt(&own.into_case(), Site::Job, hops)
+        }),
         1 => {
             let retry = RetryPolicy::backoff(case.moment(), case.moment()).max_retries(1);
-            Job::retrying(retry, move |_| attempt(own.case(), Site::Job, hops))
+            Job::retrying(retry, move |_| {
+                begin();
+                attempt(own.case(), Site::Job, hops)
+            })
         }
         _ => Job::detached(move |completion: Completion<Tracked>| {
+            begin();
             let case = own.into_case();
             case.visit(Site::HandOff)?;
             let executor = case.clone();
@@ -31,25 +45,32 @@ fn job(case: &Arc<Case>, hops: u8) -> Job<Tracked> {
             Ok(())
         }),
     };
-    let job = job.group(["a", "b", "c"][case.pick(3)]);
-    match case.pick(8) {
+    let job = job.group(["a", "b", "c"][case.pick(3)]).label("id", id.0.to_string());
+    let timed = match case.pick(8) {
         0 => job.queue_timeout(case.moment()),
         1 => job.run_timeout(case.moment()),
-        _ => job,
-    }
+        _ => return job,
+    };
+    // Either timeout can pass before the closure is called.
+    ledger.set_terms(id, |terms| terms.may_end_unseen = true);
+    timed
 }
 
 fn on_complete(
     case: &Arc<Case>,
-    counts: Tally,
+    ledger: Ledger,
+    id: Id,
 ) -> impl FnOnce(Result<Tracked, JobError>) -> anyhow::Result<()> + Send + use<> {
     let own = case.track(Site::DropJob);
     move |outcome| {
-        counts.add(|counts| match &outcome {
-            Err(JobError::Cancelled) => &mut counts.cancelled,
-            Err(JobError::Stopped) => &mut counts.reported,
-            _ => &mut counts.finished,
-        });
+        match &outcome {
+            Err(JobError::Cancelled) => ledger.cancelled(id),
+            Err(JobError::Stopped) => {
+                ledger.set_terms(id, |terms| terms.was_stopped = true);
+                ledger.add(|counts| &mut counts.reported);
+            }
+            _ => ledger.finished(id),
+        }
         outcome.iter().for_each(|_| own.case().send_on(own.case().one_in(4).into()));
         outcome.as_ref().err().inspect(|error| own.case().handle(error));
         drop(outcome);
@@ -58,40 +79,54 @@ fn on_complete(
 }
 
 pub(crate) fn scheduler(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port) {
-    let tally = Tally::default();
-    let [limits, jobs, groups, left] = [(); 4].map(|()| case.track(Site::DropCallback));
-    let builder = Scheduler::builder(&name)
+    let (ledger, saves) = (Ledger::new(case), case.saves());
+    let backlog = case.backlog(Kind::Scheduler);
+    let [limits, jobs, groups] = [(); 3].map(|()| case.track(Site::DropCallback));
+    let mut builder = Scheduler::builder(&name)
         .workers(1 + case.pick(2))
-        .capacity(1 + case.pick(6))
+        .capacity(1 + case.pick(6) + backlog)
         .idle_groups(case.pick(2))
         .group_limits(move |_| {
             let case = limits.case();
             case.pass(Site::GroupFactory);
-            GroupLimits::default().max_running(1 + case.pick(2)).max_queued(1 + case.pick(3))
+            GroupLimits::default()
+                .max_running(1 + case.pick(2))
+                .max_queued(1 + case.pick(3) + backlog)
         })
         .on_job(move |_, _| jobs.case().pass(Site::JobListener))
-        .on_group(move |_, _| groups.case().pass(Site::JobListener))
-        .on_unfinished(move |_, _| left.case().visit(Site::OnUnfinished));
+        .on_group(move |_, _| groups.case().pass(Site::JobListener));
+    if saves {
+        let (own, ledger) = (case.track(Site::DropCallback), ledger.clone());
+        builder = builder.on_unfinished(move |_, labels| {
+            ledger.hand_over(Id(labels["id"].parse()?), || own.case().visit(Site::OnUnfinished))
+        });
+    }
     let engine = if case.discards() { builder.discard_on_stop() } else { builder }.build();
 
-    let (case, counts) = (case.clone(), tally.clone());
+    let (case, counts) = (case.clone(), ledger.clone());
     let (jobs, handle) = (engine.handle(), engine.handle());
-    let send = move |hops| {
-        let submitted = counts.submitted(match case.patience() {
-            None => jobs.try_submit_job(job(&case, hops)),
-            Some(timeout) => jobs.submit_job_timeout(job(&case, hops), timeout),
-        });
+    let send = move |call: Call| {
+        let ((hops, patience), id) = (call.hops_and_patience(&case), Id::new());
+        let job = job(&case, &counts, id, hops);
+        let submitted = counts.submitted(
+            id,
+            match patience {
+                None => jobs.try_submit_job(job),
+                Some(timeout) => jobs.submit_job_timeout(job, timeout),
+            },
+        );
         let Some(job) = submitted else { return };
         let control = if case.one_in(4) {
             counts.add(|counts| &mut counts.unwatched);
             job.control()
         } else {
-            job.on_complete(on_complete(&case, counts.clone()))
+            job.on_complete(on_complete(&case, counts.clone(), id))
         };
         if case.one_in(6) {
+            counts.set_terms(id, |terms| terms.may_end_unseen = true);
             control.cancel();
         }
     };
-    let (send, stats) = (Box::new(send), Box::new(move || vec![handle.status().totals]));
-    (Box::new(engine), Port { name, kind: Kind::Scheduler, tally, send, stats })
+    let stats = move || vec![handle.status().totals];
+    (Box::new(engine), Port::new((name, Kind::Scheduler), (ledger, saves), send, stats))
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use creel::{CompositeService, Service, ServiceContext, StopToken, Supervisor};
 
-use crate::case::{Case, Tracked};
+use crate::case::Case;
 use crate::plan::{ENGINES, Kind, Site};
+use crate::tracked::Tracked;
 use crate::{dispatcher, scheduler, tasks};
 
 impl Case {
     fn is_planned(&self, site: Site) -> bool {
-        self.record().injections.iter().any(|injection| injection.site == site)
+        self.plan.injections.iter().any(|injection| injection.site == site)
     }
 
     /// Whether an engine gets an optional callback.
@@ -20,9 +21,14 @@ impl Case {
         self.is_planned(site) || self.one_in(2)
     }
 
+    /// Whether an engine gets an `on_unfinished` callback.
+    pub(crate) fn saves(&self) -> bool {
+        self.is_planned(Site::OnUnfinished) || !self.one_in(4)
+    }
+
     /// Whether an engine discards its work at stop.
     pub(crate) fn discards(&self) -> bool {
-        self.is_planned(Site::OnUnfinished) || self.one_in(6)
+        self.one_in(6) || (self.is_planned(Site::OnUnfinished) && !self.one_in(3))
     }
 }
 
@@ -72,6 +78,20 @@ impl Service for Plain {
     }
 }
 
+/// Lets the test see when the root's stop begins, whoever asks for it.
+struct Witness(Arc<Case>);
+
+impl Service for Witness {
+    fn name(&self) -> &str {
+        "witness"
+    }
+
+    fn init(&mut self, cx: &ServiceContext) -> anyhow::Result<()> {
+        self.0.record().witness = Some(cx.clone());
+        Ok(())
+    }
+}
+
 fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
     // No two have the same name, so a thread's name says whose it is.
     static NUMBER: AtomicUsize = AtomicUsize::new(0);
@@ -94,7 +114,7 @@ fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
             let kinds = [(); 2].map(|()| any_leaf(case));
             let factory = move || {
                 own.case().pass(Site::Factory);
-                composite(own.case(), "child", &kinds)
+                composite(own.case(), CompositeService::new("child"), &kinds)
             };
             let supervisor = Supervisor::new(name, factory).backoff(case.moment(), case.moment());
             return Box::new(supervisor.budget(case.pick(3) as u32, Duration::MAX));
@@ -108,17 +128,22 @@ fn any_leaf(case: &Case) -> Kind {
     ENGINES.get(case.pick(ENGINES.len() + 2)).copied().unwrap_or(Kind::Plain)
 }
 
-fn composite(case: &Arc<Case>, name: &str, kinds: &[Kind]) -> CompositeService {
+fn composite(case: &Arc<Case>, parent: CompositeService, kinds: &[Kind]) -> CompositeService {
     let (flat, nested) = kinds.split_at(1 + case.pick(kinds.len()));
     let add = |parent: CompositeService, &kind| parent.with(service(case, kind));
-    let parent = flat.iter().fold(CompositeService::new(name), add);
-    if nested.is_empty() { parent } else { parent.with(composite(case, "nested", nested)) }
+    let parent = flat.iter().fold(parent, add);
+    if nested.is_empty() {
+        parent
+    } else {
+        parent.with(composite(case, CompositeService::new("nested"), nested))
+    }
 }
 
-/// A tree with the `needed` kinds and a few others, in any order.
-pub(crate) fn random(case: &Arc<Case>, mut kinds: Vec<Kind>) -> CompositeService {
+/// A tree with the kinds that the plan needs and a few others, in any order.
+pub(crate) fn random(case: &Arc<Case>) -> CompositeService {
+    let mut kinds = case.plan.kinds.clone();
     kinds.extend((0..=case.pick(2)).map(|_| any_leaf(case)));
     kinds.extend(case.one_in(4).then_some(Kind::Supervisor));
     case.record().rng.as_mut().unwrap().shuffle(&mut kinds);
-    composite(case, &case.name, &kinds)
+    composite(case, CompositeService::new(&case.name).with(Witness(case.clone())), &kinds)
 }

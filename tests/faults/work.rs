@@ -1,29 +1,41 @@
-//! The work that flows between a tree's engines, and the test's own counts of it.
+//! The work that flows between a tree's engines.
 
 use std::hash::{Hash, Hasher};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use creel::Stats;
 
-use crate::case::{Case, Tracked};
+use crate::case::{Case, Stage};
+use crate::ledger::{Id, Ledger};
 use crate::plan::{Kind, Site};
+use crate::tracked::Tracked;
 
 /// An event or a task. Handling it sends others on, until its hops are used up.
 #[derive(Debug)]
 pub(crate) struct Item {
+    pub(crate) id: Id,
     pub(crate) hops: u8,
     _tracked: Tracked,
 }
 
+/// Keys are equal by their number. The id tells a monitor's registrations apart.
 #[derive(Debug)]
-pub(crate) struct Key(usize, Tracked);
+pub(crate) struct Key(usize, Tracked, Id);
 
 impl Key {
     /// There are few, so that they meet.
     pub(crate) fn any(case: &Arc<Case>) -> Self {
-        Self(case.pick(3), case.track(Site::DropKey))
+        Self::numbered(case, case.pick(3))
+    }
+
+    pub(crate) fn numbered(case: &Arc<Case>, number: usize) -> Self {
+        Self(number, case.track(Site::DropKey), Id::new())
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        self.2
     }
 
     /// Lends the key, and drops it after a panic and not during one.
@@ -54,40 +66,28 @@ impl Eq for Key {}
 impl Clone for Key {
     fn clone(&self) -> Self {
         self.1.case().pass(Site::KeyClone);
-        Self(self.0, self.1.case().track(Site::DropKey))
+        Self(self.0, self.1.case().track(Site::DropKey), self.2)
     }
 }
 
-/// What the test has seen of one engine's work.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Counts {
-    pub(crate) accepted: u64,
-    pub(crate) finished: u64,
-    /// `None` without a merge function.
-    pub(crate) merged: Option<u64>,
-    pub(crate) cancelled: u64,
-    pub(crate) reported: u64,
-    /// Calls that panicked, before or after they took effect.
-    pub(crate) unsure: u64,
-    /// Jobs without a callback, whose end the test does not see.
-    pub(crate) unwatched: u64,
+/// A delay that no budget covers.
+pub(crate) const FAR: Duration = Duration::from_secs(3600);
+
+/// What an engine is sent.
+#[derive(Clone, Copy)]
+pub(crate) enum Call {
+    /// A random call, with work that has this many hops left.
+    Any(u8),
+    /// The item with this place in the backlog. It does not wait for room.
+    Backlog(usize),
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Tally(Arc<Mutex<Counts>>);
-
-impl Tally {
-    pub(crate) fn add(&self, count: impl FnOnce(&mut Counts) -> &mut u64) {
-        *count(&mut self.0.lock().unwrap()) += 1;
-    }
-
-    pub(crate) fn get(&self) -> Counts {
-        *self.0.lock().unwrap()
-    }
-
-    /// Counts a submission, and then drops what was refused.
-    pub(crate) fn submitted<T, E>(&self, outcome: Result<T, E>) -> Option<T> {
-        outcome.inspect(|_| self.add(|counts| &mut counts.accepted)).ok()
+impl Call {
+    pub(crate) fn hops_and_patience(self, case: &Case) -> (u8, Option<Duration>) {
+        match self {
+            Call::Any(hops) => (hops, case.patience()),
+            Call::Backlog(_) => (0, None),
+        }
     }
 }
 
@@ -95,10 +95,24 @@ impl Tally {
 pub(crate) struct Port {
     pub(crate) name: String,
     pub(crate) kind: Kind,
-    pub(crate) tally: Tally,
-    /// Makes one random call, with work that has this many hops left.
-    pub(crate) send: Box<dyn Fn(u8) + Send + Sync>,
+    pub(crate) ledger: Ledger,
+    /// The engine has an `on_unfinished` callback.
+    pub(crate) saves: bool,
+    pub(crate) built: Stage,
+    pub(crate) send: Box<dyn Fn(Call) + Send + Sync>,
     pub(crate) stats: Box<dyn Fn() -> Vec<Stats> + Send + Sync>,
+}
+
+impl Port {
+    pub(crate) fn new(
+        (name, kind): (String, Kind),
+        (ledger, saves): (Ledger, bool),
+        send: impl Fn(Call) + Send + Sync + 'static,
+        stats: impl Fn() -> Vec<Stats> + Send + Sync + 'static,
+    ) -> Self {
+        let (built, send, stats) = (ledger.stage(), Box::new(send), Box::new(stats));
+        Self { name, kind, ledger, saves, built, send, stats }
+    }
 }
 
 impl Case {
@@ -106,8 +120,23 @@ impl Case {
     pub(crate) fn send(&self, hops: u8) {
         let ports = self.record().ports.clone();
         let Some(port) = ports.get(self.pick(ports.len().max(1))) else { return };
-        if self.catch(|| (port.send)(hops)).is_none() {
-            port.tally.add(|counts| &mut counts.unsure);
+        self.call(port, Call::Any(hops));
+    }
+
+    fn call(&self, port: &Port, call: Call) {
+        if self.catch(|| (port.send)(call)).is_none() {
+            port.ledger.add(|counts| &mut counts.unsure);
+        }
+    }
+
+    /// How many items an engine of this kind has room for, besides its few.
+    pub(crate) fn backlog(&self, kind: Kind) -> usize {
+        if kind != Kind::Monitor && self.plan.kinds.contains(&kind) { self.plan.backlog } else { 0 }
+    }
+
+    pub(crate) fn send_backlogs(&self) {
+        for port in self.read(|record| record.ports.clone()) {
+            (0..self.backlog(port.kind)).for_each(|place| self.call(&port, Call::Backlog(place)));
         }
     }
 
@@ -116,7 +145,7 @@ impl Case {
     }
 
     pub(crate) fn item(self: &Arc<Self>, site: Site, hops: u8) -> Item {
-        Item { hops, _tracked: self.track(site) }
+        Item { id: Id::new(), hops, _tracked: self.track(site) }
     }
 
     /// A delay or a timeout that a run outlasts as often as not.
