@@ -9,6 +9,10 @@ use std::cell::Cell;
 use crate::error::{HOLDS_VALUE, Reason};
 use crate::panic::{Panic, catch_panic, dispose_or_log};
 
+/// What the send errors of std, crossbeam and tokio print in place of their value.
+const HIDDEN_CONTENTS: [&str; 6] =
+    ["Error { .. }", "Error(..)", "Full(..)", "Disconnected(..)", "Closed(..)", "Timeout(..)"];
+
 /// Whether `error` shows such a value, or hides its contents as the channels' send errors do.
 fn may_hold_value(error: &anyhow::Error) -> bool {
     HOLDS_VALUE.with(|holds| holds.set(false));

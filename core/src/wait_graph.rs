@@ -92,12 +92,16 @@ global! {
 pub struct Blocked(Arc<Edge>);
 
 impl Blocked {
-    /// Records a wait for a result. That may close a cycle, so the waits for room that it depends on
-    /// are woken.
+    /// Records a wait for a result.
     pub fn for_result(party: Party, awaited: Awaited) -> Blocked {
         let blocked = Self::new(party, awaited, None);
-        blocked.reach().iter().flat_map(|(edge, _)| &edge.room).for_each(|room| room.notify());
+        blocked.wake_waits_for_room();
         blocked
+    }
+
+    /// Wakes the waits for room that this wait depends on, since it may have closed their cycle.
+    pub fn wake_waits_for_room(&self) {
+        self.reach().iter().flat_map(|(edge, _)| &edge.room).for_each(|room| room.notify());
     }
 
     /// Records a wait for room, with the signal that `party` sleeps on.

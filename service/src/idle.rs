@@ -86,7 +86,8 @@ impl IdleWait {
 impl AwaitedEngine {
     fn new(node: Arc<Node>) -> Option<Self> {
         let (engine, budget) = (node.engine()?, node.budget()?);
-        let has_overrun = node.record.lock().extras().engine_timing == EngineTiming::Overran;
+        let has_overrun =
+            matches!(node.record.lock().extras().engine_timing, EngineTiming::Overran(_));
         (!has_overrun).then_some(Self { node, engine, budget, was_busy: false })
     }
 
@@ -96,6 +97,7 @@ impl AwaitedEngine {
         if !self.was_busy || !left.is_zero() {
             return false;
         }
+        let threads = self.engine.running().into_iter().map(|call| call.thread).collect();
         let overrun = Overrun { deadline: share, blockers: self.engine.holdups() };
         self.engine.finish_within(Duration::ZERO);
         if self.engine.idle().is_some() {
@@ -103,7 +105,7 @@ impl AwaitedEngine {
             return false;
         }
         self.engine.interrupt();
-        self.node.record.lock().extras().engine_timing = EngineTiming::Overran;
+        self.node.record.lock().extras().engine_timing = EngineTiming::Overran(threads);
         self.node.fail(Phase::Idle, overrun.into());
         true
     }

@@ -137,8 +137,9 @@ pub(crate) enum EngineTiming {
     InTime,
     /// It halted before a call could overrun. That is a failure only if unfinished work is lost.
     Halted(Overrun),
-    /// It has failed for being busy at the end of its share, and is not waited for again.
-    Overran,
+    /// It has failed for being busy at the end of its share, and is not waited for again. These
+    /// threads were in a call then.
+    Overran(Vec<String>),
 }
 
 pub(crate) struct Thread {

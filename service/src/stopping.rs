@@ -118,8 +118,10 @@ fn stop_engine(run: &StepRun<'_>, engine: &LifeCycle) {
         }
         node.fail(Phase::Stop, unfinished);
     }
-    if timing == EngineTiming::Overran {
-        let stuck = engine.running();
+    if let EngineTiming::Overran(named) = timing {
+        // A call that began after the overrun is waited for, so that it is named if it hangs.
+        let mut stuck = engine.running();
+        stuck.retain(|call| named.contains(&call.thread));
         let is_stuck = |name: &str| stuck.iter().any(|call| call.thread == name);
         node.record.lock().extras().threads.retain(|thread| !is_stuck(&thread.name));
     }

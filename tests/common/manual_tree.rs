@@ -3,6 +3,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use creel::{Failure, Service, ServiceError, ServiceHandle, Status};
+use creel_service::TreeRuntime;
 
 use super::{PATIENCE, eventually};
 

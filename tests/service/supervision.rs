@@ -8,8 +8,8 @@ use creel::{BudgetSpent, InvalidSetting, ServiceContext, Supervisor};
 
 use creel_service::TreeRuntime;
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
-use crate::probe::{Boom, Probe, SHORT, failure, places};
+use crate::common::{Hold, Log, ManualTree, PATIENCE, background, started};
+use crate::probe::{Boom, Probe, failure, places};
 
 const SECOND: Duration = Duration::from_secs(1);
 

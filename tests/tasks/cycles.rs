@@ -23,8 +23,9 @@ fn bouncing(order: [usize; 3], seen: &Log<u32>) -> (CompositeService, Dispatcher
         .processor(move |(): &(), &mut left: &mut u32| Ok(now.submit((), left)?));
     let later = delay.handle();
     events.on(move |&left: &u32, _| Ok(later.add((), left, SOON)?));
-    let mut children =
-        [dispatcher.boxed(), delay.build().boxed(), execute.build().boxed()].map(Some);
+    let children: [Box<dyn Service>; 3] =
+        [Box::new(dispatcher), Box::new(delay.build()), Box::new(execute.build())];
+    let mut children = children.map(Some);
     let children = order.into_iter().map(|index| children[index].take().unwrap());
     (children.fold(CompositeService::new("tree"), CompositeService::with), events)
 }

@@ -214,7 +214,7 @@ fn blocking_inside_a_callback_is_an_error() {
         assert!(matches!(asked, Err(RequestError::Wait(WaitError::WouldBlock))), "{asked:?}");
         assert_eq!(other.flush(), Err(WaitError::WouldBlock));
         assert_eq!(other.post(say("")).unwrap_err().reason(), Reason::WouldBlock);
-        cx.service().stop_token().wait_timeout(SECOND);
+        let _ = cx.service().stop_token().wait_timeout(SECOND);
         Ok(())
     });
     let sim = Simulation::new(CompositeService::with(app, full)).started().unwrap();

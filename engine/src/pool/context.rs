@@ -107,6 +107,10 @@ impl<Item> PlanContext<Item> {
         self.unfinished.len()
     }
 
+    pub(super) fn depth(&self) -> usize {
+        self.pending() as usize + self.awaiting_hand_over()
+    }
+
     /// Runs user code as soon as the lock is released. Its error or panic fails the service.
     pub fn later(&mut self, code: impl FnOnce() -> anyhow::Result<()> + Send + 'static) {
         self.later.push(Box::new(code));

@@ -30,15 +30,13 @@ impl<P: Plan> EngineHandle<P> {
         mut add: impl FnMut(&mut P, T, &mut PlanContext<P::Item>),
     ) -> Result<(), Refused<T>> {
         self.admit(type_name::<T>(), item, wait, |item, admission| {
-            self.update(|plan, cx| {
-                match admission.check(cx.pending() as usize + cx.awaiting_hand_over(), 1) {
-                    Ok(()) => {
-                        cx.count_accepted(1);
-                        add(plan, item, cx);
-                        Ok(())
-                    }
-                    Err(reason) => Err((item, reason)),
+            self.update(|plan, cx| match admission.check(cx.depth(), 1) {
+                Ok(()) => {
+                    cx.count_accepted(1);
+                    add(plan, item, cx);
+                    Ok(())
                 }
+                Err(reason) => Err((item, reason)),
             })
         })
     }

@@ -148,7 +148,7 @@ impl<P: Plan> Pool<P> {
                 Needs::Nobody
             } else if !running.is_empty() || state.has_work() {
                 Needs::Any(running)
-            } else if state.cx.stage() == Stage::Open {
+            } else if state.cx.stage() == Stage::Open || state.cx.depth() == 0 {
                 // The engine has emptied since the caller found it full.
                 Needs::Nobody
             } else {
