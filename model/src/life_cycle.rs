@@ -13,6 +13,7 @@ enum Stop {
     Orderly,
     Discarding,
     Now,
+    OrderlyThenNow,
 }
 
 /// Also asserts that no item's callback overlaps the stop hook of a later sibling.
@@ -32,7 +33,15 @@ fn submit_while_stopping(kind: Kind, stop: Stop) -> Outcome {
     (subject.submit)(9)?;
     let submitter = subject.clone();
     let submitter = spawn(move || submitter.until_stopped(4));
-    if stop == Stop::Now { tree.stop_now() } else { tree.stop() }?;
+    match stop {
+        Stop::Orderly | Stop::Discarding => tree.stop()?,
+        Stop::Now => tree.stop_now()?,
+        Stop::OrderlyThenNow => {
+            tree.request_stop();
+            subject.run.wait_for(9);
+            tree.stop_now()?;
+        }
+    }
     let unfinished = subject.unfinished.all().len();
     assert_eq!(saved_in_time.all(), [unfinished]);
     assert!(stop != Stop::Orderly || unfinished == 0);
@@ -53,6 +62,11 @@ fn a_discarding_stop_runs_hands_over_or_refuses_each_item_before_a_later_stop_ho
 #[test]
 fn stop_now_runs_hands_over_or_refuses_each_item_before_a_later_stop_hook() {
     check_each(KINDS, |kind| submit_while_stopping(kind, Stop::Now));
+}
+
+#[test]
+fn stop_now_during_an_orderly_stop_loses_no_item() {
+    check_each(KINDS, |kind| submit_while_stopping(kind, Stop::OrderlyThenNow));
 }
 
 #[test]
