@@ -1,11 +1,10 @@
 //! The user's callbacks for unfinished events and timers.
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use creel_core::sync::Mutex;
-
-use crate::directory::ByType;
 
 /// Gets an event of its type and, from a timer, the time that was left.
 type Callback = Box<dyn FnMut(Box<dyn Any + Send>, Duration) -> anyhow::Result<()> + Send>;
@@ -13,7 +12,7 @@ type Callback = Box<dyn FnMut(Box<dyn Any + Send>, Duration) -> anyhow::Result<(
 /// Callbacks by the type of their events. Each has a lock of its own, which is held during its call
 /// and guards nothing else: a worker that returns late may hand over beside the runner.
 #[derive(Default)]
-pub(crate) struct Callbacks(ByType<Mutex<Callback>>);
+pub(crate) struct Callbacks(BTreeMap<TypeId, Mutex<Callback>>);
 
 impl Callbacks {
     pub(crate) fn set<E: 'static>(

@@ -293,7 +293,10 @@ impl<P: Plan> Executor for Pool<P> {
         plan.take_late(cx);
         let (items, later) = (mem::take(&mut cx.unfinished), mem::take(&mut cx.later));
         self.unlock_and_wake(state);
-        life.changed.notify();
+        if !later.is_empty() {
+            // A plan that drops entries which are no work has made room.
+            life.changed.notify();
+        }
         let callback = config.as_ref().and_then(|config| config.on_unfinished.as_deref());
         items.into_iter().for_each(|item| handover.give(item, callback));
         self.run_later(later);

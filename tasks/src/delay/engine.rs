@@ -1,16 +1,14 @@
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::RetryPolicy;
-use creel_core::sync::Mutex;
 use creel_engine::{Config, Engine, EngineRef, Settings};
 use creel_service::Service;
 use derive_where::derive_where;
 
 use super::handle::DelayHandle;
 use super::plan::Callbacks;
-use super::schedule::{Merge, Rules, Schedule};
+use super::schedule::{Processor, Rules, Schedule};
 use crate::key::Key;
 
 /// A service that keeps one delayed task for each key, merges later ones into it, and retries it.
@@ -48,7 +46,7 @@ impl<K: Key, T: Send + 'static> DelayEngine<K, T> {
     pub fn builder(name: impl Into<String>) -> DelayBuilder<K, T> {
         let config = Config::new(Settings::new(1 << 20, 1 << 20), Callbacks::default());
         let engine = Self(Engine::new(name, Schedule::default(), config.clone()));
-        DelayBuilder { engine, config, rules: Rules::default(), merge: Mutex::new(None) }
+        DelayBuilder { engine, config }
     }
 
     /// A handle to add tasks with.
@@ -73,11 +71,6 @@ impl<K: Key, T: Send + 'static> Service for DelayEngine<K, T> {
 pub struct DelayBuilder<K: Key, T: Send + 'static> {
     engine: DelayEngine<K, T>,
     config: Config<Schedule<K, T>>,
-    #[derive_where(skip)]
-    rules: Rules<K, T>,
-    /// Moves to the engine, because it cannot be shared.
-    #[derive_where(skip)]
-    merge: Mutex<Option<Merge<T>>>,
 }
 
 impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
@@ -87,34 +80,31 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
     /// that succeeded, and it merges as the older side. A panic fails the service.
     #[doc(alias = "setDefaultTaskProcessor")]
     pub fn processor(
-        mut self,
+        self,
         processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
-        self.rules.processor = Some(Arc::new(processor));
-        self
+        let processor: Processor<K, T> = Arc::new(processor);
+        self.set_rule(|rules| rules.processor.replace(processor))
     }
 
     /// Merges a newer task into the key's older one. Without it, the newer replaces the older.
     ///
     /// It runs under the engine's lock, so it must be quick and must not call the engine. Its panic
     /// goes to whoever added the task, and leaves the engine usable.
-    pub fn merge(mut self, merge: impl FnMut(&mut T, T) + Send + 'static) -> Self {
-        self.merge = Mutex::new(Some(Box::new(merge)));
-        self
+    pub fn merge(self, merge: impl FnMut(&mut T, T) + Send + 'static) -> Self {
+        self.set_rule(|rules| rules.merge.replace(Box::new(merge)))
     }
 
     /// Makes each add restart the key's delay, until `max_wait` after the first. By default the
     /// earliest deadline wins, so a stream of changes cannot put a task off.
-    pub fn debounce(mut self, max_wait: Duration) -> Self {
-        self.rules.debounce = Some(max_wait);
-        self
+    pub fn debounce(self, max_wait: Duration) -> Self {
+        self.set_rule(|rules| rules.debounce = Some(max_wait))
     }
 
     /// How failed tasks are retried: by default for ever, with a backoff from 100 ms to 30 s.
     /// Merging never shortens a backoff. A limit needs [`on_give_up`](Self::on_give_up).
-    pub fn retry(mut self, policy: RetryPolicy) -> Self {
-        self.rules.retry = policy;
-        self
+    pub fn retry(self, policy: RetryPolicy) -> Self {
+        self.set_rule(|rules| rules.retry = policy)
     }
 
     /// Gets a task that has used up its retries, with its last error. An error or a panic in it
@@ -181,21 +171,19 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
 
     /// The engine's handle, for its own callbacks to capture.
     pub fn handle(&self) -> DelayHandle<K, T> {
-        self.configure();
+        self.engine.0.configure(self.config.clone());
         self.engine.handle()
     }
 
     /// The engine.
     pub fn build(self) -> DelayEngine<K, T> {
-        self.configure();
+        self.engine.0.configure(self.config);
         self.engine
     }
 
-    fn configure(&self) {
-        let (engine, rules, merge) = (&self.engine.0, self.rules.clone(), self.merge.lock().take());
-        engine.configure(self.config.clone());
-        let _earlier = engine.handle().update(|plan, _| {
-            (mem::replace(&mut plan.rules, rules), merge.map(|merge| plan.merge.replace(merge)))
-        });
+    /// These rules decide what becomes of an added task, and a handle can add before `build`.
+    fn set_rule<R>(self, set: impl FnOnce(&mut Rules<K, T>) -> R) -> Self {
+        let _earlier = self.engine.0.handle().update(|plan, _| set(&mut plan.rules));
+        self
     }
 }

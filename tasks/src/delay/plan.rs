@@ -210,7 +210,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn take_unfinished(&mut self, cx: &mut Context<K, T>) {
         self.leave_unfinished(|own, slot| own.entries[slot].task.is_some(), cx);
         if cx.stage() >= Stage::Closed {
-            cx.drop_later(self.merge.take());
+            cx.drop_later(self.rules.merge.take());
             cx.drop_later(self.rules.processor.take());
             mem::take(&mut self.processors).into_entries().for_each(|own| cx.drop_later(own));
         }

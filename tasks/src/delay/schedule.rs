@@ -14,7 +14,7 @@ use crate::timetable::Timetable;
 pub(super) type Processor<K, T> = Arc<dyn Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync>;
 /// An unfinished task comes with what is left of its delay.
 pub(super) type Context<K, T> = PlanContext<(K, T, Duration)>;
-pub(super) type Merge<T> = Box<dyn FnMut(&mut T, T) + Send>;
+type Merge<T> = Box<dyn FnMut(&mut T, T) + Send>;
 
 /// A key that has a pending task, a running one, or both. It is queued exactly while none runs.
 pub(super) struct Entry<T> {
@@ -30,12 +30,13 @@ pub(super) struct Entry<T> {
 }
 
 /// What the builder gives the schedule.
-#[derive_where(Clone, Default)]
+#[derive_where(Default)]
 pub(super) struct Rules<K, T> {
     pub(super) processor: Option<Processor<K, T>>,
     /// The maximum wait, if adds debounce.
     pub(super) debounce: Option<Duration>,
     pub(super) retry: RetryPolicy,
+    pub(super) merge: Option<Merge<T>>,
 }
 
 #[derive_where(Default)]
@@ -47,7 +48,6 @@ pub(super) struct Schedule<K, T> {
     /// What added each slot's task, while a tracer is set.
     pub(super) causes: HashMap<u32, Cause>,
     pub(super) rules: Rules<K, T>,
-    pub(super) merge: Option<Merge<T>>,
     pub(super) processors: KeyTable<K, Processor<K, T>>,
 }
 
@@ -99,7 +99,7 @@ impl<K, T> Schedule<K, T> {
             self.note_cause(slot);
             return None;
         };
-        let replaced = merge(&mut self.merge, older, task);
+        let replaced = merge(&mut self.rules.merge, older, task);
         cx.count_merged(1);
         let backing_off = entry.failures > 0 && is_queued;
         let new = match self.rules.debounce {
@@ -159,7 +159,7 @@ impl<K, T> Schedule<K, T> {
         self.entries.set_due(slot, until.max(debounced.unwrap_or_default()));
         let older = self.entries[slot].task.insert(task);
         cx.count_merged(newer.is_some().into());
-        merge(&mut self.merge, older, newer?)
+        merge(&mut self.rules.merge, older, newer?)
     }
 }
 
