@@ -34,6 +34,10 @@ pub(crate) fn hand_over_events(shared: &Shared) {
     }
     let callbacks = inbox.on_unfinished.clone();
     drop(inbox);
+    // A cancelled timer has taken up room too, and reaches no callback that would announce it.
+    if queues.iter().any(|queue| queue.len > 0) {
+        shared.parts.life.changed.notify();
+    }
     for mut queue in queues {
         while let Some((_, item)) = queue.pop_boxed() {
             match item.downcast::<Control>().map(|control| *control) {

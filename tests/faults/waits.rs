@@ -11,7 +11,7 @@ use creel::{
     Unfinished, WaitError,
 };
 
-use crate::common::{Hold, Log, PATIENCE, background, started};
+use crate::common::{BRIEF, Hold, Log, PATIENCE, background, eventually, started};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -205,4 +205,54 @@ fn a_thread_does_not_wait_for_room_that_only_a_hand_over_would_make() {
 
     background(move || tree.stop()).join().unwrap();
     assert_eq!(log.entries(), [Ok(()), Err(Reason::Stopped)]);
+}
+
+/// A service whose `drain` hook is held, which keeps the hand-over from beginning.
+struct HeldInDrain(Hold);
+
+impl Service for HeldInDrain {
+    fn name(&self) -> &str {
+        "held"
+    }
+
+    fn drain(&mut self, _: &ServiceContext) -> Result<()> {
+        self.0.here();
+        Ok(())
+    }
+}
+
+#[test]
+fn a_hand_over_that_finds_only_a_cancelled_timer_wakes_the_handler_that_waits_for_room() {
+    let full = AsyncDispatcher::builder("full").capacity(1).on_unfinished(|(): ()| Ok(())).build();
+    let (posting, drain) = (AsyncDispatcher::new("posting"), Hold::new());
+    let (events, posts, target) = (full.handle(), posting.handle(), full.handle());
+    let holds = [Hold::new(), Hold::new()];
+    let [in_full, in_posting] = holds.clone();
+    // The first event leads to the second, and the timer is queued behind that one.
+    events.on(|_: &u8, cx| Ok(cx.post(())?));
+    events.on(move |(): &(), _| {
+        in_full.here();
+        Ok(())
+    });
+    posts.on(move |(): &(), _| {
+        in_posting.here();
+        Ok(target.post(())?)
+    });
+    events.post(0_u8).unwrap();
+    posts.post(()).unwrap();
+    // It keeps its place in the queue after the cancel.
+    let timer = events.post_after((), Duration::ZERO).unwrap();
+    let tree = started(patient().with(full).with(posting).with(HeldInDrain(drain.clone())));
+    holds.iter().for_each(Hold::reached);
+    assert!(timer.cancel());
+
+    tree.request_stop_now();
+    holds[0].release();
+    eventually(|| events.status().running.is_empty().then_some(()));
+    holds[1].release();
+    eventually(|| posts.status().running.first()?.waits_for.clone());
+    // The handler looks for room a few more times before it sleeps for good.
+    tree.wait_timeout(BRIEF).unwrap_err();
+    drain.release();
+    tree.wait_timeout(PATIENCE).unwrap();
 }
