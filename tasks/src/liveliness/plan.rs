@@ -8,9 +8,11 @@ use creel_engine::{Clock, EngineStatus, Parts, Plan, Stage, Stats, Times, Worker
 use crate::key::{Key, KeyName, with_key_name};
 use crate::timetable::Timetable;
 
+type OnExpire<K> = Arc<dyn Fn(&K) -> anyhow::Result<()> + Send + Sync>;
+
 #[derive(Clone)]
 pub(super) struct Callbacks<K> {
-    pub(super) on_expire: Option<Arc<dyn Fn(&K) -> anyhow::Result<()> + Send + Sync>>,
+    pub(super) on_expire: Option<OnExpire<K>>,
     pub(super) key_name: Option<KeyName<K>>,
 }
 
