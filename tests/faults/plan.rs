@@ -113,7 +113,7 @@ pub(crate) struct Injection {
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) injections: Vec<Injection>,
-    /// The kinds of services that the injections need.
+    /// The kinds of services that the injections need, and at times a supervisor.
     pub(crate) kinds: Vec<Kind>,
     /// How many items each engine of those kinds is given before the start.
     pub(crate) backlog: usize,
@@ -155,7 +155,8 @@ impl Plan {
         }
         let is_slow = chosen.iter().any(|&(_, fault)| fault == Fault::Slow);
         let is_tight = rng.u8(..if is_slow { 2 } else { 8 }) == 0;
-        let kinds = chosen.iter().map(|(site, _)| site.needs(rng)).collect();
+        let mut kinds: Vec<_> = chosen.iter().map(|(site, _)| site.needs(rng)).collect();
+        kinds.extend((rng.u8(..4) == 0).then_some(Kind::Supervisor));
         let injection = |(site, fault)| Injection {
             site,
             fault,

@@ -98,9 +98,12 @@ pub(crate) fn delay(case: &Arc<Case>, name: String) -> (Box<dyn Service>, Port) 
     let (own, counts) = (case.track(Site::DropCallback), ledger.clone());
     let (retries, merges) = (case.pick(2), case.wants(Site::Merge));
     let retry = RetryPolicy::backoff(case.moment(), case.moment()).max_retries(retries as u32);
+    // A supervised child stops while this engine runs on. If far tasks could fill the engine, the
+    // child's thread would wait an hour for room.
+    let spare = usize::from(case.plan.kinds.contains(&Kind::Supervisor));
     let mut builder = DelayEngine::builder(&name)
         .workers(1 + case.pick(2))
-        .capacity(1 + case.pick(3) + case.backlog(Kind::Delay))
+        .capacity(1 + case.pick(3) + case.backlog(Kind::Delay) + spare)
         .processor(processor(case, &ledger))
         .retry(retry)
         .on_give_up(move |key, task, error| {

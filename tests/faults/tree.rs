@@ -143,7 +143,6 @@ fn composite(case: &Arc<Case>, parent: CompositeService, kinds: &[Kind]) -> Comp
 pub(crate) fn random(case: &Arc<Case>) -> CompositeService {
     let mut kinds = case.plan.kinds.clone();
     kinds.extend((0..=case.pick(2)).map(|_| any_leaf(case)));
-    kinds.extend(case.one_in(4).then_some(Kind::Supervisor));
     case.record().rng.as_mut().unwrap().shuffle(&mut kinds);
     composite(case, CompositeService::new(&case.name).with(Witness(case.clone())), &kinds)
 }
