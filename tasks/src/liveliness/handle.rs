@@ -44,7 +44,10 @@ impl<K: Key> LivelinessHandle<K> {
                 match (checked, slot) {
                     (Err(reason), _) => return Err((key, reason)),
                     (Ok(()), Some(slot)) => plan.ping(slot, cx),
-                    (Ok(()), None) => return Ok(plan.insert(hash, key, cx)).map(|()| None),
+                    (Ok(()), None) => {
+                        plan.insert(hash, key, cx);
+                        return Ok(None);
+                    }
                 }
                 // The caller drops the key, outside the lock.
                 Ok(Some(key))
