@@ -171,8 +171,8 @@ pub use creel_scheduler::{
 };
 pub use creel_service::{
     Blocker, BudgetSpent, CompositeService, Deadlines, Failure, InvalidChild, Overrun, Phase,
-    Service, ServiceContext, ServiceError, ServiceHandle, ServiceState, StateChange, Status,
-    StopToken, Subscription, Supervisor, launch,
+    Provided, Service, ServiceContext, ServiceError, ServiceHandle, ServiceState, StateChange,
+    Status, StopToken, Subscription, Supervisor, SupervisorStatus, Switch, launch,
 };
 pub use creel_state::{
     BuildError, Event, Kinds, Machine, Outcome, State, States, Table, TableBuilder,

@@ -170,7 +170,7 @@ impl Publisher {
 
 /// Each path's engine, with the counters of those that it has replaced, and with its own generation.
 fn collect(status: &Status, engines: &mut BTreeMap<String, (EngineStatus, u64)>) {
-    for (path, replaced) in &status.replaced_engines {
+    for (path, replaced) in status.supervisor.iter().flat_map(|own| &own.replaced_engines) {
         engines.entry(path.clone()).or_default().0.absorb(replaced);
     }
     if let Some(engine) = &status.engine {

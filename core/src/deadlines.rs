@@ -56,6 +56,12 @@ impl<T> DeadlineQueue<T> {
         }
     }
 
+    /// Whether an entry is still there.
+    pub fn contains(&self, key: DeadlineKey) -> bool {
+        let place = self.in_order.binary_search_by_key(&key, |(key, _)| *key);
+        place.is_ok_and(|place| self.in_order[place].1.is_some()) || self.sorted.contains_key(&key)
+    }
+
     /// Removes an entry, if it is still there.
     #[inline]
     pub fn remove(&mut self, key: DeadlineKey) -> Option<T> {

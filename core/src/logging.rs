@@ -26,7 +26,7 @@ pub fn log_line(level: Level, text: fmt::Arguments<'_>) {
         return;
     }
     let queue = Role::with(|role| {
-        let keeps_deadlines = matches!(role.duty, Duty::Hooks | Duty::Drain | Duty::Watchdog);
+        let keeps_deadlines = matches!(role.duty, Duty::Hooks(_) | Duty::Drain(_) | Duty::Watchdog);
         let is_awaited = role.owner.as_ref().is_some_and(|owner| owner.is_stopping());
         let has_threads = role.runtime.simulator().is_none();
         ((keeps_deadlines || is_awaited) && has_threads).then(|| role.runtime.log_queue.clone())

@@ -4,62 +4,39 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::owner::{Owner, Party, WorkerId};
 use crate::runtime::Runtime;
 use crate::sync::thread_local;
 use crate::trace::Cause;
 
-/// The service that a thread or an engine belongs to.
-pub trait Owner: Send + Sync {
-    /// Whether the service has been asked to stop.
-    fn is_stopping(&self) -> bool;
-
-    /// Fails the service.
-    fn fail(self: Arc<Self>, error: anyhow::Error);
-
-    /// Asks the whole tree to stop.
-    fn request_stop(self: Arc<Self>);
-
-    /// Spawns a thread that is joined when the service stops.
-    fn spawn_worker(
-        self: Arc<Self>,
-        name: String,
-        worker: WorkerId,
-        body: Box<dyn FnOnce() + Send>,
-    ) -> anyhow::Result<()>;
-}
-
-/// One of an engine's threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WorkerId {
-    /// The engine's number, which is unique in the process.
-    pub engine: u64,
-    /// The thread's number in its engine, from 0.
-    pub index: usize,
-}
-
 /// What a tree thread does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Duty {
-    /// Runs hooks and listeners.
-    Hooks,
+    /// Runs the hooks and listeners of the operation with this number.
+    Hooks(u64),
     /// Runs a `drain` hook, which may exceed an engine's capacity. Paused engines resume only after
     /// the last `drain` hook, so waiting for room would deadlock.
-    Drain,
+    Drain(u64),
     /// Watches deadlines, and runs no user code.
     Watchdog,
-    /// Runs the body that a service spawned.
-    Spawned,
+    /// Runs the body that a service spawned. The number is that of its [`Party`].
+    Spawned(u64),
     /// Runs an engine's callbacks.
     Worker(WorkerId),
 }
+
+/// Finds the service whose callback an engine's thread is in. It takes no lock that is held for long.
+pub type FindTenant = dyn Fn() -> Option<Arc<dyn Owner>> + Send + Sync;
 
 /// A tree thread's place in its tree. A thread without a role is an outsider.
 #[derive(Clone)]
 pub struct Role {
     /// The tree.
     pub runtime: Arc<Runtime>,
-    /// The service that the thread works for just now.
+    /// The service that the thread belongs to just now.
     pub owner: Option<Arc<dyn Owner>>,
+    /// On an engine that runs other services' code: says whose code the thread is in, if anybody's.
+    pub tenant: Option<Arc<FindTenant>>,
     /// What the thread does.
     pub duty: Duty,
 }
@@ -69,6 +46,39 @@ thread_local! {
 }
 
 impl Role {
+    /// A role in the tree with this runtime.
+    pub fn new(runtime: &Arc<Runtime>, owner: Option<Arc<dyn Owner>>, duty: Duty) -> Role {
+        Role { runtime: runtime.clone(), owner, tenant: None, duty }
+    }
+
+    /// The service whose code the calling thread is running.
+    pub fn service() -> Option<Arc<dyn Owner>> {
+        Role::with(|role| {
+            role.tenant.as_ref().and_then(|find| find()).or_else(|| role.owner.clone())
+        })?
+    }
+
+    /// Whether the calling thread belongs to a service that is stopping, or runs the code of one.
+    pub fn is_stopping() -> bool {
+        let is_stopping = |role: &Role| {
+            role.owner.as_ref().is_some_and(|owner| owner.is_stopping())
+                || role.tenant.as_ref().and_then(|find| find()).is_some_and(|own| own.is_stopping())
+        };
+        Role::with(is_stopping) == Some(true)
+    }
+
+    /// The calling thread, if any wait can depend on it.
+    pub fn party() -> Option<Party> {
+        Role::with(|role| match role.duty {
+            Duty::Hooks(operation) | Duty::Drain(operation) => {
+                Some(Party::runner(&role.runtime, operation))
+            }
+            Duty::Worker(worker) => Some(Party::Worker(worker)),
+            Duty::Spawned(number) => Some(Party::Spawned(number)),
+            Duty::Watchdog => None,
+        })?
+    }
+
     /// Gives the calling thread this role, until the guard is dropped.
     pub fn enter(self) -> RoleGuard {
         RoleGuard(replace(Some(self)))

@@ -2,35 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::role::{Duty, Role, WorkerId};
-use crate::runtime::Runtime;
-use crate::signal::Signal;
+use crate::owner::Party;
 use crate::sync::{Mutex, global};
-
-/// A thread that others can wait for, together with the threads that have its `Rights`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Party {
-    /// The thread that runs the hooks of the tree whose `Runtime` has this address.
-    Runner(usize),
-    /// One of an engine's threads.
-    Worker(WorkerId),
-}
-
-impl Party {
-    /// The thread that runs a tree's hooks.
-    pub fn runner_of(runtime: &Arc<Runtime>) -> Party {
-        Party::Runner(Arc::as_ptr(runtime).addr())
-    }
-
-    /// The calling thread, if any wait can depend on it.
-    pub fn current() -> Option<Party> {
-        Role::with(|role| match role.duty {
-            Duty::Hooks | Duty::Drain => Some(Party::runner_of(&role.runtime)),
-            Duty::Worker(worker) => Some(Party::Worker(worker)),
-            Duty::Watchdog | Duty::Spawned => None,
-        })?
-    }
-}
 
 /// Whose progress a wait needs, at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,12 +47,26 @@ impl std::fmt::Debug for Awaited {
     }
 }
 
-#[derive(Debug)]
+/// The kinds of waits, in the order in which they give way. Of the waits in a cycle, one of the
+/// earliest kind ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WaitKind {
+    /// For room, which ends by going over capacity.
+    Room,
+    /// For an engine's result, which ends with an error.
+    Result,
+    /// For a tree's operation, which ends with an error.
+    Operation,
+    /// For a thread's end, which cannot be cut short.
+    Join,
+}
+
 struct Edge {
     from: Party,
     to: Awaited,
-    /// Set for a wait for room, which breaks a cycle by exceeding the capacity when it is woken.
-    room: Option<Arc<Signal>>,
+    kind: WaitKind,
+    /// Makes the thread ask [`Blocked::is_stuck`] again.
+    wake: Box<dyn Fn() + Send + Sync>,
 }
 
 global! {
@@ -88,31 +75,29 @@ global! {
 }
 
 /// The record that the calling thread is blocked, until this is dropped.
-#[derive(Debug)]
 pub struct Blocked(Arc<Edge>);
 
 impl Blocked {
-    /// Records a wait for a result.
-    pub fn for_result(party: Party, awaited: Awaited) -> Blocked {
-        let blocked = Self::new(party, awaited, None);
-        blocked.wake_waits_for_room();
+    /// Records a wait. That may close a cycle, so the waits that would give way first are woken.
+    pub fn new(
+        from: Party,
+        kind: WaitKind,
+        to: Awaited,
+        wake: impl Fn() + Send + Sync + 'static,
+    ) -> Blocked {
+        let blocked = Blocked(Arc::new(Edge { from, to, kind, wake: Box::new(wake) }));
+        EDGES.lock().push(blocked.0.clone());
+        if kind > WaitKind::Room {
+            let reached = blocked.reach();
+            reached.iter().filter(|(edge, _)| edge.kind < kind).for_each(|(edge, _)| (edge.wake)());
+        }
         blocked
     }
 
-    /// Wakes the waits for room that this wait depends on, since it may have closed their cycle.
-    pub fn wake_waits_for_room(&self) {
-        self.reach().iter().flat_map(|(edge, _)| &edge.room).for_each(|room| room.notify());
-    }
-
-    /// Records a wait for room, with the signal that `party` sleeps on.
-    pub fn for_room(party: Party, awaited: Awaited, signal: Arc<Signal>) -> Blocked {
-        Self::new(party, awaited, Some(signal))
-    }
-
-    fn new(from: Party, to: Awaited, room: Option<Arc<Signal>>) -> Blocked {
-        let edge = Arc::new(Edge { from, to, room });
-        EDGES.lock().push(edge.clone());
-        Blocked(edge)
+    /// Wakes every wait, after a change in what waits need.
+    pub fn wake_all() {
+        let edges = EDGES.lock().clone();
+        edges.iter().for_each(|edge| (edge.wake)());
     }
 
     /// What `party` is blocked on, if anything.
@@ -120,18 +105,18 @@ impl Blocked {
         EDGES.lock().iter().find(|edge| edge.from == party).map(|edge| edge.to.what.clone())
     }
 
-    /// For a wait for a result: whether it is part of a cycle that no wait for room will break.
-    /// For a wait for room: whether it is part of any cycle, or no worker is making room.
+    /// Whether the wait is for something that no thread is working on.
+    pub fn is_in_vain(&self) -> bool {
+        (self.0.to.needs)() == Needs::Any(Vec::new())
+    }
+
+    /// Whether the wait is part of a cycle that no wait of an earlier kind will break.
     pub fn is_stuck(&self) -> bool {
         let mut stuck = self.reach();
-        let is_for_room = self.0.room.is_some();
-        if is_for_room && stuck[0].1 == Needs::Any(Vec::new()) {
-            return true;
-        }
         // A thread whose edge is still there was blocked all the while that the needs were read.
         let edges = EDGES.lock().clone();
         stuck.retain(|(edge, _)| edges.iter().any(|other| Arc::ptr_eq(edge, other)));
-        stuck.retain(|(edge, _)| is_for_room || edge.room.is_none());
+        stuck.retain(|(edge, _)| edge.kind >= self.0.kind);
         while let Some(free) = stuck.iter().position(|(_, needs)| {
             !needs.lasts(|party| stuck.iter().any(|(edge, _)| edge.from == *party))
         }) {
@@ -152,6 +137,12 @@ impl Blocked {
             reached.push((edge, needs));
         }
         reached
+    }
+}
+
+impl std::fmt::Debug for Blocked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.to.fmt(f)
     }
 }
 

@@ -4,15 +4,18 @@ use std::mem;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, SeqCst};
-use creel_core::{Cause, DeadlineKey, Time, catch_panic};
+use creel_core::{Blocked, Cause, DeadlineKey, Time, catch_panic, log_warn};
 use creel_engine::{NO_CALL, OTHER_CALL, Stage};
 
 use crate::context::EventContext;
 use crate::control::{CONTROL, Control};
+use crate::hold::{HeldEvent, HoldKey};
 use crate::queue::{Queue, Run};
 use crate::route::Routes;
 use crate::shared::Shared;
+use crate::tenant::Added;
 use crate::timers::Alarm;
+use crate::unfinished;
 
 pub(crate) struct Consumer {
     pub(crate) cx: EventContext,
@@ -60,6 +63,7 @@ impl Consumer {
     pub(crate) fn run(&mut self, budget: u64, shared: &Shared) {
         let life = &*shared.parts.life;
         let end = self.cx.cursor.done.saturating_add(budget);
+        self.evict_revoked(shared);
         let mut plain_until = self.plain_until().min(end);
         while let Some(&Run { route, count }) = self.hand.log.front() {
             let count = plain_until.saturating_sub(self.cx.cursor.done).min(count.into()) as u32;
@@ -91,6 +95,7 @@ impl Consumer {
             if life.is_halted() {
                 break;
             }
+            self.evict_revoked(shared);
             plain_until = self.plain_until().min(end);
         }
         self.cx.cursor.stopwatch.set_call(NO_CALL);
@@ -115,7 +120,9 @@ impl Consumer {
             let cursor = &mut self.cx.cursor;
             let note = cursor.notes.pop_front_if(|note| note.position == cursor.done);
             let (posted, cause) = note.map_or((None, Cause::default()), |n| (n.posted, n.cause));
-            self.deliver(route, posted, cause);
+            if !self.hold_if_awaited(route, cause) {
+                self.deliver(route, posted, cause);
+            }
         }
         self.hand.advance(1);
         self.cx.cursor.advance();
@@ -140,9 +147,105 @@ impl Consumer {
         if let Some(took) = took.or_else(|| cursor.stopwatch.end_if_seen()) {
             cursor.counters[route as usize].times.lock().handling.record(took);
         }
-        if mem::take(&mut self.cx.handler_failed) {
-            self.routes.get(route).mark_failed();
+        if !self.cx.failed_handlers.is_empty() {
+            self.routes.get(route).obstacles().failed.append(&mut self.cx.failed_handlers);
         }
+    }
+
+    /// Drops the handlers, timers and locals of the services that have ended. This comes after each
+    /// time that the engine's attention is cleared, so before the call that follows a revocation.
+    #[inline(always)]
+    fn evict_revoked(&mut self, shared: &Shared) {
+        if shared.has_revoked.load(SeqCst) {
+            self.evict(shared);
+        }
+    }
+
+    #[cold]
+    fn evict(&mut self, shared: &Shared) {
+        self.cx.cursor.stopwatch.set_call(OTHER_CALL);
+        let mut revoked = Vec::new();
+        self.cx.cursor.pull(|inbox| {
+            shared.has_revoked.store(false, SeqCst);
+            revoked = mem::take(&mut inbox.revoked);
+        });
+        for tenant in revoked {
+            let Added { handlers, timers, locals, .. } = mem::take(&mut *tenant.added.lock());
+            for id in timers {
+                let (key, _, alarm) = shared.inbox.lock().timers.cancel(id);
+                alarm.into_iter().for_each(|alarm| unfinished::give_timer(shared, key, alarm));
+            }
+            for id in handlers {
+                let Some(route) = shared.inbox.lock().handlers.get(&id).map(|own| own.route) else {
+                    continue;
+                };
+                self.routes.remove_handler(route, id, shared);
+                let is_awaited = shared.inbox.lock().routes[route as usize].hold.is_some();
+                if let Some(route) = self.routes.find(route).filter(|route| !route.has_handlers()) {
+                    route.obstacles().is_holding = is_awaited;
+                }
+            }
+            for &index in &locals {
+                shared.parts.identity.dispose(self.cx.cursor.locals[index].take());
+            }
+            shared.inbox.lock().local_indices.1.extend(locals);
+            tenant.is_gone.store(true, SeqCst);
+        }
+        self.cx.cursor.stopwatch.end_if_seen();
+        self.cx.cursor.stopwatch.set_call(NO_CALL);
+        shared.parts.identity.runtime().inspect(|runtime| runtime.runner.notify());
+    }
+
+    /// Moves the first event of a lane to its route's hold, if it has to wait for a successor.
+    fn hold_if_awaited(&mut self, route: u32, cause: Cause) -> bool {
+        let (own, cursor) = (self.routes.get(route), &mut self.cx.cursor);
+        if own.has_handlers() && !own.obstacles().is_holding {
+            return false;
+        }
+        let mut inbox = cursor.shared.inbox.lock();
+        let Some(key) = inbox.routes[route as usize].hold else { return false };
+        own.obstacles().is_holding = true;
+        own.pop_event(route, &mut self.hand)
+            .into_iter()
+            .for_each(|event| inbox.holds.push(key, route, event, cause));
+        cursor.held = inbox.holds.len as u64;
+        drop(inbox);
+        // A request that is held now needs the successor's hooks, which may close a cycle.
+        if cursor.shared.parts.gate.has_waiters() {
+            Blocked::wake_all();
+        }
+        true
+    }
+
+    /// Delivers a hold's events, one at a time so that the rest stay within reach of a stop. This ends
+    /// early if the successor fails too.
+    fn release_held(&mut self, key: HoldKey, epoch: u64) {
+        let shared = self.cx.cursor.shared.clone();
+        while !shared.parts.life.is_halted() {
+            self.evict_revoked(&shared);
+            let mut inbox = shared.inbox.lock();
+            if inbox.holds.all.get(&key).is_none_or(|hold| hold.epoch != epoch) {
+                break;
+            }
+            let Some(HeldEvent { route, event, cause, .. }) = inbox.holds.pop(key) else {
+                for route in inbox.close_hold(key) {
+                    self.routes
+                        .find(route)
+                        .into_iter()
+                        .for_each(|route| route.obstacles().is_holding = false);
+                }
+                shared.unlock_and_wake(inbox);
+                break;
+            };
+            self.cx.cursor.held = inbox.holds.len as u64;
+            drop(inbox);
+            self.routes.get(route).push_event(route, &mut self.hand, event);
+            self.deliver(route, None, cause);
+            if shared.parts.life.needs_attention() {
+                shared.parts.life.notify_room();
+            }
+        }
+        shared.parts.life.notify_room();
     }
 
     pub(crate) fn apply(&mut self, control: Control) {
@@ -151,6 +254,17 @@ impl Consumer {
             Control::Edit(edit) => edit(&mut self.routes),
             Control::Timer(key) => self.fire(key),
             Control::Mark(handled) => handled.store(true, SeqCst),
+            Control::WakeRunners(is_past) => {
+                is_past.store(true, SeqCst);
+                self.cx
+                    .cursor
+                    .shared
+                    .parts
+                    .identity
+                    .runtime()
+                    .inspect(|runtime| runtime.runner.notify());
+            }
+            Control::Release(key, epoch) => self.release_held(key, epoch),
         });
         if let Err(panic) = applied {
             self.cx.service().fail(panic.context("a destructor or a timer's function"));
@@ -165,10 +279,25 @@ impl Consumer {
         };
         alarm.source.push_event(&mut self.hand, alarm.route);
         self.cx.cursor.counters[alarm.route as usize].direct.raise();
-        self.deliver(alarm.route, Some(key.time()), alarm.cause);
+        if !self.hold_if_awaited(alarm.route, alarm.cause) {
+            match self.routes.get(alarm.route).has_handlers() {
+                true => self.deliver(alarm.route, Some(key.time()), alarm.cause),
+                false => self.cancel_event(alarm.route),
+            }
+        }
         if let Some(period) = alarm.source.period() {
             self.set_next_beat(key, period, alarm);
         }
+    }
+
+    /// A timer has outlasted the last handler of its type.
+    #[cold]
+    fn cancel_event(&mut self, route: u32) {
+        let (shared, counters) = (&self.cx.cursor.shared, &self.cx.cursor.counters[route as usize]);
+        shared.inbox.lock().routes[route as usize].cancelled += 1;
+        counters.missed.raise();
+        log_warn!("`{}` has no handler left for `{}`", shared.parts.identity.path(), counters.name);
+        shared.parts.identity.dispose(self.routes.get(route).pop_event(route, &mut self.hand));
     }
 
     /// Beats that were missed are skipped, and the next keeps to the first one's rhythm.

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use creel_core::Refused;
+use creel_core::{Refused, Role};
 use creel_service::ServiceContext;
 
 use crate::cursor::Cursor;
@@ -14,13 +14,18 @@ pub struct EventContext {
     pub(crate) cursor: Cursor,
     handle: DispatcherHandle,
     service: ServiceContext,
-    /// A handler has just failed the dispatcher.
-    pub(crate) handler_failed: bool,
+    /// The ids of the handlers that the event at hand has failed.
+    pub(crate) failed_handlers: Vec<u64>,
 }
 
 impl EventContext {
     pub(crate) fn new(handle: DispatcherHandle, service: ServiceContext) -> Self {
-        Self { cursor: Cursor::new(handle.shared.clone()), handle, service, handler_failed: false }
+        Self {
+            cursor: Cursor::new(handle.shared.clone()),
+            handle,
+            service,
+            failed_handlers: Vec::new(),
+        }
     }
 
     /// Posts a follow-up, behind all that has been accepted so far.
@@ -65,9 +70,9 @@ impl EventContext {
         self.service().request_stop();
     }
 
-    /// Whether the dispatcher has been asked to stop.
+    /// Whether the dispatcher, or the handler's own service, has been asked to stop.
     pub fn is_stopping(&self) -> bool {
-        self.service().is_stopping()
+        Role::is_stopping()
     }
 
     /// The tree's monotonic time. Events carry none, because reading it costs as much as a post.

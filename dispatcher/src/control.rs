@@ -4,6 +4,8 @@ use std::sync::Arc;
 use creel_core::DeadlineKey;
 use creel_core::sync::AtomicBool;
 
+use crate::hold::HoldKey;
+
 /// The route of [`Control`]s.
 pub(crate) const CONTROL: u32 = 0;
 
@@ -18,4 +20,8 @@ pub(crate) enum Control {
     Timer(DeadlineKey),
     /// Sets the flag, to show that the event before this control has been handled.
     Mark(Arc<AtomicBool>),
+    /// As `Mark`, for a stop that waits for a service's handlers.
+    WakeRunners(Arc<AtomicBool>),
+    /// Delivers the events of a hold, if that still has this epoch.
+    Release(HoldKey, u64),
 }

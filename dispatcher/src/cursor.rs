@@ -42,6 +42,8 @@ pub(crate) struct Cursor {
     pub(crate) notes: VecDeque<Note>,
     pub(crate) flushes: Flushes,
     pub(crate) next_timer: Time,
+    /// How many events wait for successors, as far as the consumer has seen.
+    pub(crate) held: u64,
     pub(crate) locals: Vec<Option<Box<dyn Any + Send>>>,
     pub(crate) stopwatch: Stopwatch,
     pub(crate) traced: bool,
@@ -63,6 +65,7 @@ impl Cursor {
             notes: VecDeque::new(),
             flushes: Flushes::default(),
             next_timer: Time::NEVER,
+            held: 0,
             locals: Vec::new(),
             stopwatch: Stopwatch::new(&shared.parts.meter, 0),
             traced: shared.parts.identity.runtime().is_some_and(|tree| tree.tracer().is_some()),
@@ -106,9 +109,16 @@ impl Cursor {
         if self.shared.parts.life.is_closed() {
             return Err(Reason::Stopped);
         }
-        let route = self.directory.route_of::<E>().ok_or(Reason::NoHandler)?;
+        let route = match self.directory.route_of::<E>() {
+            Some(route) => route,
+            None => {
+                let route = self.shared.route_for::<E>(&mut self.shared.inbox.lock())?;
+                self.pull_if_news();
+                route
+            }
+        };
         let gate = &self.shared.parts.gate;
-        let ceiling = self.done.saturating_add(gate.ceiling() as u64);
+        let ceiling = self.done.saturating_add(gate.ceiling() as u64).saturating_sub(self.held);
         if self.tail >= ceiling {
             return Err(Reason::Ceiling);
         }
@@ -175,8 +185,9 @@ impl Cursor {
         }
         let new_routes = &inbox.routes[self.counters.len()..];
         self.counters.extend(new_routes.iter().map(|route| route.counters.clone()));
-        let new_locals = inbox.locals.iter_mut().skip(self.locals.len());
-        self.locals.extend(new_locals.map(Option::take));
+        self.locals.resize_with(inbox.local_indices.0, || None);
+        inbox.new_locals.drain(..).for_each(|(index, value)| self.locals[index] = Some(value));
+        self.held = inbox.holds.len as u64;
         self.next_timer = inbox.timers.waiting.next_time();
         (self.unchecked_until, inbox.unchecked_until) = (0, 0);
         shared.has_news.store(false, Relaxed);

@@ -64,7 +64,7 @@ impl Directory {
     }
 
     #[inline(never)]
-    fn search(&self, event_type: TypeId) -> Option<u32> {
+    pub(crate) fn search(&self, event_type: TypeId) -> Option<u32> {
         self.all.get(&event_type).copied()
     }
 

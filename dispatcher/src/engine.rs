@@ -3,13 +3,14 @@
 use std::mem;
 use std::sync::Arc;
 
-use creel_core::Time;
 use creel_core::sync::Mutex;
+use creel_core::{FindTenant, Role, Time};
 use creel_engine::{EngineStatus, Executor, Load, Parts};
 use creel_service::ServiceContext;
 
 use crate::consumer::Consumer;
 use crate::context::EventContext;
+use crate::control::CONTROL;
 use crate::handle::DispatcherHandle;
 use crate::shared::Shared;
 use crate::{thread, unfinished};
@@ -34,6 +35,10 @@ pub(crate) struct DispatcherEngine {
 impl DispatcherEngine {
     fn with_consumer(&self, run: impl FnOnce(&mut Consumer)) {
         let Some(mut consumer) = self.consumer.lock().take() else { return };
+        let shared = self.shared.clone();
+        let tenant: Arc<FindTenant> = Arc::new(move || shared.running_tenant());
+        let _role =
+            Role::with(|role| Role { tenant: Some(tenant), ..role.clone() }).map(Role::enter);
         run(&mut consumer);
         *self.consumer.lock() = Some(consumer);
     }
@@ -52,9 +57,10 @@ impl Executor for DispatcherEngine {
         let Some(service) = self.service.lock().take() else { return Ok(()) };
         let mut inbox = self.shared.inbox.lock();
         let timers = inbox.timers.waiting.values().map(|alarm| alarm.route);
-        let posted = inbox.batch.touched.iter().copied().chain(timers);
+        let posted =
+            inbox.batch.touched.iter().copied().chain(timers).filter(|&route| route != CONTROL);
         let entries = posted.map(|route| &inbox.routes[route as usize]);
-        if let Some(entry) = { entries }.find(|entry| entry.handlers == 0) {
+        if let Some(entry) = { entries }.find(|entry| entry.handlers == 0 && entry.hold.is_none()) {
             return Err(NoHandler { event_type: entry.counters.name }.into());
         }
         self.shared.parts.life.start();
@@ -82,6 +88,15 @@ impl Executor for DispatcherEngine {
         if life.is_started() {
             inbox.queue_due_timers(life.now(), usize::MAX);
         }
+        // No successor is waited for any more.
+        inbox
+            .holds
+            .all
+            .keys()
+            .copied()
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|key| inbox.release_held(key));
         let waiting = unfinished::stop_timers(&mut inbox);
         inbox.unchecked_until = 0;
         self.shared.unlock_and_wake(inbox);
@@ -114,7 +129,7 @@ impl Executor for DispatcherEngine {
         let (_service, consumer) = (self.service.lock().take(), self.consumer.lock().take());
         consumer.into_iter().for_each(|consumer| consumer.release(&self.shared));
         let mut inbox = self.shared.inbox.lock();
-        let (setup, locals) = (mem::take(&mut inbox.setup), mem::take(&mut inbox.locals));
+        let (setup, locals) = (mem::take(&mut inbox.setup), mem::take(&mut inbox.new_locals));
         let callbacks = mem::take(&mut inbox.on_unfinished);
         drop(inbox);
         setup.into_iter().for_each(|control| identity.dispose(control));

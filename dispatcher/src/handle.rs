@@ -7,6 +7,7 @@ use creel_core::{Reason, Refused, WaitError};
 use creel_engine::{EngineStatus, Wait};
 use derive_where::derive_where;
 
+use crate::flush_wait::flush;
 use crate::shared::Shared;
 use crate::timer::Timer;
 use crate::timers::{Every, Kind, Once};
@@ -124,17 +125,17 @@ impl DispatcherHandle {
     /// It is an error in one of the dispatcher's own handlers, before start, and if events are
     /// unfinished. In another engine's callback it waits, unless that would close a cycle.
     pub fn flush(&self) -> Result<(), WaitError> {
-        self.shared.flush(Duration::MAX)
+        flush(&self.shared, Duration::MAX)
     }
 
     /// As [`flush`](Self::flush), but waits at most `timeout`.
     pub fn flush_timeout(&self, timeout: Duration) -> Result<(), WaitError> {
-        self.shared.flush(timeout)
+        flush(&self.shared, timeout)
     }
 
     /// The dispatcher's counters, and the handler that is running.
     pub fn status(&self) -> EngineStatus {
-        self.shared.parts.complete(self.shared.counters(), |call| self.shared.describe(call))
+        self.shared.status()
     }
 }
 

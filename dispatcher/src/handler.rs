@@ -2,6 +2,7 @@ use std::any::{Any, type_name};
 use std::collections::VecDeque;
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 
 use creel_core::sync::Ordering::Release;
 use creel_core::{catch, chain_text, dispose, dispose_or_log, log_error, short_type_name};
@@ -9,10 +10,11 @@ use creel_core::{catch, chain_text, dispose, dispose_or_log, log_error, short_ty
 use crate::context::EventContext;
 use crate::counters::RouteCounters;
 use crate::shared::Shared;
+use crate::tenant::Tenant;
 
 /// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
 pub trait EventHandler<E>: Send + 'static {
-    /// Handles one event. An error or a panic fails the dispatcher, and so stops the tree.
+    /// Handles one event. An error or a panic fails the handler's service.
     fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()>;
 }
 
@@ -125,7 +127,8 @@ pub(crate) struct Guarded<H: ?Sized> {
 impl<H: ?Sized> Guarded<H> {
     #[track_caller]
     pub(crate) fn new(handler: Box<H>, logs_failures: bool) -> Self {
-        let guard = Guard { id: 0, site: Location::caller(), logs_failures, failed: false };
+        let guard =
+            Guard { id: 0, site: Location::caller(), logs_failures, failed: false, tenant: None };
         Self { guard, handler }
     }
 }
@@ -137,9 +140,15 @@ pub(crate) struct Guard {
     site: &'static Location<'static>,
     logs_failures: bool,
     failed: bool,
+    pub(crate) tenant: Option<Arc<Tenant>>,
 }
 
 impl Guard {
+    #[inline(always)]
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.tenant.as_ref().is_some_and(|tenant| tenant.is_revoked())
+    }
+
     #[inline(always)]
     pub(crate) fn call<E: 'static>(
         &mut self,
@@ -166,9 +175,14 @@ impl Guard {
             log_error!("`{}`: {}", cx.service().path(), chain_text(&error));
             dispose_or_log(error);
         } else {
-            (self.failed, cx.handler_failed) = (true, true);
-            cx.cursor.shared.parts.life.request_attention();
-            cx.service().fail(error);
+            let shared = &cx.cursor.shared;
+            self.failed = true;
+            cx.failed_handlers.push(shared.parts.meter.call_of(0));
+            shared.parts.life.request_attention();
+            match shared.running_tenant() {
+                Some(tenant) => tenant.fail(error),
+                None => cx.service().fail(error),
+            }
         }
     }
 }
@@ -177,7 +191,7 @@ impl Guard {
 ///
 /// A dispatcher does the same with the handlers registered for one type. This is that fan-out as a
 /// value, to be built up, passed around and registered or removed as one. A listener that fails
-/// does not keep the event from the others: it fails the dispatcher, and is not called again.
+/// does not keep the event from the others: it fails its service, and is not called again.
 /// Registered through [`logging_failures`](crate::DispatcherHandle::logging_failures), each listener
 /// logs its failures and goes on.
 pub struct MultiListenerHandler<E> {
@@ -211,9 +225,20 @@ impl<E: 'static> MultiListenerHandler<E> {
 
     #[inline(always)]
     pub(crate) fn fan_out(&mut self, event: &E, cx: &mut EventContext) {
-        for Guarded { guard, handler } in &mut self.listeners {
-            guard.call::<E>(cx, |cx| handler.handle(event, cx));
+        for index in 0..self.listeners.len() {
+            if !self.passes_over(&self.listeners[index].guard, index) {
+                let Guarded { guard, handler } = &mut self.listeners[index];
+                guard.call::<E>(cx, |cx| handler.handle(event, cx));
+            }
         }
+    }
+
+    /// Whether a handler whose service has just ended is not to get an event, because one of the first
+    /// `earlier` listeners that goes on has had it. A stop does not wait for that listener's call.
+    #[inline(always)]
+    pub(crate) fn passes_over(&self, guard: &Guard, earlier: usize) -> bool {
+        guard.is_revoked()
+            && self.listeners[..earlier].iter().any(|other| !other.guard.is_revoked())
     }
 }
 

@@ -14,7 +14,9 @@ use crate::callbacks::OnUnfinished;
 use crate::control::{CONTROL, Control};
 use crate::counters::RouteCounters;
 use crate::directory::{ByType, Directory};
+use crate::hold::{HoldKey, Holds};
 use crate::queue::Queue;
+use crate::tenant::Tenant;
 use crate::timers::{Alarm, Kind, Timers};
 
 /// More about one event, for the few whose wait is timed, or that are traced or followed by a flush.
@@ -54,22 +56,32 @@ pub(crate) struct Inbox {
     pub(crate) last_handler: u64,
     /// Handlers added and removed before start. These come before all events.
     pub(crate) setup: Vec<Control>,
-    /// Values that the consumer has not fetched yet, indexed as `Local`s are.
-    pub(crate) locals: Vec<Option<Box<dyn Any + Send>>>,
+    /// The values of `Local`s that the consumer has not fetched yet, each with its index.
+    pub(crate) new_locals: Vec<(usize, Box<dyn Any + Send>)>,
+    /// How many indices `Local`s have had, and those that are free again.
+    pub(crate) local_indices: (usize, Vec<usize>),
+    /// Tenants whose handlers, timers and locals the consumer has yet to drop.
+    pub(crate) revoked: Vec<Arc<Tenant>>,
+    pub(crate) holds: Holds,
     /// Cloned out of the lock to be called.
     pub(crate) on_unfinished: Arc<OnUnfinished>,
     /// How many of the consumer's positions have been handed over, and so will never be done.
     pub(crate) taken_back: usize,
     /// A halted dispatcher has handed events over.
     pub(crate) has_handed_over: bool,
-    /// An event has come up whose handler had failed.
-    pub(crate) has_skipped: bool,
+    /// How many events have come up whose handler had failed or was gone.
+    pub(crate) skipped: u64,
     pub(crate) unfinished_machines: u64,
 }
 
 pub(crate) struct RouteEntry {
     pub(crate) counters: Arc<RouteCounters>,
+    event_type: TypeId,
+    /// How many of its handlers are open, and how many are closing.
     pub(crate) handlers: usize,
+    pub(crate) closing_handlers: usize,
+    /// Where its events wait while it has no handler.
+    pub(crate) hold: Option<HoldKey>,
     pub(crate) has_owner: bool,
     /// Events that have left the batch, and timers that a stop has ended.
     pub(crate) accepted: u64,
@@ -84,7 +96,16 @@ pub(crate) struct HandlerEntry {
     pub(crate) route: u32,
     pub(crate) site: &'static Location<'static>,
     pub(crate) owns: bool,
-    pub(crate) removed: bool,
+    pub(crate) standing: Standing,
+}
+
+/// Whose posts a handler's type is accepted from, for that handler's sake.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Standing {
+    Open,
+    /// Its service is stopping in order, so only from the threads of stopping services.
+    Closing,
+    Removed,
 }
 
 impl Inbox {
@@ -109,7 +130,10 @@ impl Inbox {
         *self.known.entry(TypeId::of::<E>()).or_insert_with(|| {
             self.routes.push(RouteEntry {
                 counters: Arc::new(RouteCounters::new(type_name::<E>())),
+                event_type: TypeId::of::<E>(),
                 handlers: 0,
+                closing_handlers: 0,
+                hold: None,
                 has_owner: false,
                 accepted: 0,
                 cancelled: 0,
@@ -119,6 +143,64 @@ impl Inbox {
             });
             self.routes.len() as u32 - 1
         })
+    }
+
+    /// The route of a type that has had one.
+    pub(crate) fn known_route<E: 'static>(&self) -> Option<u32> {
+        self.known.get(&TypeId::of::<E>()).copied()
+    }
+
+    /// Lists a route in the directory exactly if everybody may post to it.
+    pub(crate) fn update_directory(&mut self, route: u32) {
+        let RouteEntry { event_type, handlers, hold, .. } = self.routes[route as usize];
+        match (handlers > 0 || hold.is_some(), self.directory.search(event_type).is_some()) {
+            (true, false) => Arc::make_mut(&mut self.directory).insert(event_type, route),
+            (false, true) => Arc::make_mut(&mut self.directory).remove(event_type),
+            _ => {}
+        }
+    }
+
+    /// Moves a handler on to a later standing, and returns its route; `None` if it is there already.
+    pub(crate) fn set_standing(&mut self, id: u64, standing: Standing) -> Option<u32> {
+        let handler = self.handlers.get_mut(&id).filter(|handler| handler.standing < standing)?;
+        let (route, entry) = (handler.route, &mut self.routes[handler.route as usize]);
+        match std::mem::replace(&mut handler.standing, standing) {
+            Standing::Open => entry.handlers -= 1,
+            _ => entry.closing_handlers -= 1,
+        }
+        entry.closing_handlers += usize::from(standing == Standing::Closing);
+        entry.has_owner &= !(handler.owns && standing == Standing::Removed);
+        self.update_directory(route);
+        Some(route)
+    }
+
+    /// Queues the release of a hold, behind the successor's handlers.
+    pub(crate) fn release_held(&mut self, key: HoldKey) {
+        let epoch = self.holds.all.get(&key).map(|hold| hold.epoch);
+        epoch.into_iter().for_each(|epoch| self.batch.push(CONTROL, Control::Release(key, epoch)));
+    }
+
+    /// Forgets a hold that is empty, and returns the routes that it was for.
+    pub(crate) fn close_hold(&mut self, key: HoldKey) -> Vec<u32> {
+        self.holds.all.remove(&key);
+        let all = 0..self.routes.len() as u32;
+        let routes: Vec<_> =
+            all.filter(|&route| self.routes[route as usize].hold == Some(key)).collect();
+        for &route in &routes {
+            self.routes[route as usize].hold = None;
+            self.update_directory(route);
+        }
+        routes
+    }
+
+    /// Notes a timer as its tenant's.
+    pub(crate) fn note_timer(&self, tenant: &Tenant, id: DeadlineKey) {
+        let mut added = tenant.added.lock();
+        if added.timers.len() >= 2 * added.timers_after_pruning + 16 {
+            added.timers.retain(|&id| self.timers.is_set(id));
+            added.timers_after_pruning = added.timers.len();
+        }
+        added.timers.push(id);
     }
 
     /// Gives up to `most` timers that are due their places in the queue.
@@ -148,21 +230,26 @@ impl Inbox {
         route.cancelled += u64::from(count);
     }
 
+    /// One route's counts of events.
+    pub(crate) fn stats(&self, route: u32) -> Stats {
+        let (entry, mut stats) = (&self.routes[route as usize], Stats::default());
+        // Read first, so that it is never ahead of `accepted`.
+        stats.finished = entry.counters.finished.get();
+        stats.accepted =
+            entry.accepted + self.batch.lane_len(route) as u64 + entry.counters.direct.get();
+        (stats.cancelled, stats.reported) = (entry.cancelled, entry.reported);
+        stats.pending = stats.accepted - stats.finished - stats.cancelled - stats.reported;
+        (stats.failed, stats.refused) = (entry.counters.failed.get(), entry.refused);
+        stats
+    }
+
     pub(crate) fn counters(&mut self, now: Time) -> EngineStatus {
         let mut status = EngineStatus::default();
-        for (route, entry) in self.routes.iter_mut().enumerate().skip(CONTROL as usize + 1) {
-            let counters = &entry.counters;
-            let mut stats = Stats::default();
-            // Read first, so that it is never ahead of `accepted`.
-            stats.finished = counters.finished.get();
-            let queued = self.batch.lane_len(route as u32) as u64;
-            stats.accepted = entry.accepted + queued + counters.direct.get();
-            (stats.cancelled, stats.reported) = (entry.cancelled, entry.reported);
-            let ended = stats.finished + stats.cancelled + stats.reported;
-            stats.pending = stats.accepted - ended;
-            entry.ages.catch_up(now, stats.accepted, ended);
-            stats.oldest = entry.ages.oldest().map(|seen| now - seen);
-            (stats.failed, stats.refused) = (counters.failed.get(), entry.refused);
+        for route in CONTROL + 1..self.routes.len() as u32 {
+            let mut stats = self.stats(route);
+            let RouteEntry { counters, ages, .. } = &mut self.routes[route as usize];
+            ages.catch_up(now, stats.accepted, stats.accepted - stats.pending);
+            stats.oldest = ages.oldest().map(|seen| now - seen);
             counters.times.lock().add_to(&mut stats);
             status.missed += counters.missed.get();
             status.late += counters.late.get();

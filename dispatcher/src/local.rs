@@ -10,6 +10,7 @@ use derive_where::derive_where;
 
 use crate::context::EventContext;
 use crate::handle::DispatcherHandle;
+use crate::tenancy::current_tenant;
 
 /// The key to a value that a dispatcher owns, from [`DispatcherHandle::local`].
 ///
@@ -28,17 +29,22 @@ struct Tagged<T>(u64, T);
 
 impl DispatcherHandle {
     /// Gives the dispatcher a value that its handlers share through `&mut`. It is there for the
-    /// events posted from now on, and is dropped at stop.
+    /// events posted from now on, and is dropped when the dispatcher or the service that added it stops.
     pub fn local<T: Send + 'static>(&self, value: T) -> Local<T> {
         static LAST_ID: AtomicU64 = AtomicU64::new(0);
         let id = LAST_ID.fetch_add(1, Ordering::Relaxed);
         let value = Box::new(Tagged(id, value));
+        let tenant = current_tenant(&self.shared);
         let mut inbox = self.shared.inbox.lock();
-        let index = inbox.locals.len();
-        if !self.shared.parts.life.is_closed() {
-            inbox.locals.push(Some(value));
-            self.shared.unlock_and_wake(inbox);
+        if self.shared.parts.life.is_closed() || tenant.as_ref().is_some_and(|own| own.is_revoked())
+        {
+            return Local { id, index: usize::MAX, value: PhantomData };
         }
+        let (ever_used, free) = &mut inbox.local_indices;
+        let index = free.pop().unwrap_or_else(|| std::mem::replace(ever_used, *ever_used + 1));
+        tenant.iter().for_each(|tenant| tenant.added.lock().locals.push(index));
+        inbox.new_locals.push((index, value));
+        self.shared.unlock_and_wake(inbox);
         Local { id, index, value: PhantomData }
     }
 }
@@ -57,7 +63,7 @@ impl<T: 'static> Local<T> {
     #[track_caller]
     fn unavailable(self) -> ! {
         panic!(
-            "the local `{}` is in use, is newer than the event, or is another dispatcher's",
+            "the local `{}` is in use, is newer than the event, has ended with its service, or is another dispatcher's",
             type_name::<T>()
         )
     }

@@ -1,6 +1,6 @@
 //! Adding and removing handlers, in order with the events.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{Any, type_name};
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -11,17 +11,17 @@ use crate::context::EventContext;
 use crate::control::{CONTROL, Control};
 use crate::handle::DispatcherHandle;
 use crate::handler::{EventHandler, Guarded, HandlerLoop};
-use crate::inbox::{HandlerEntry, Inbox};
+use crate::inbox::{HandlerEntry, Inbox, Standing};
 use crate::local::Local;
 use crate::route::{ByValue, Routes, TypedRoute};
 use crate::shared::Shared;
+use crate::tenancy::current_tenant;
 
 /// Removes a handler. Dropping it does not.
 #[derive(Clone)]
 pub struct Registration {
     shared: Arc<Shared>,
     id: u64,
-    event_type: TypeId,
 }
 
 /// A second handler wanted to take one type's events by value.
@@ -37,8 +37,11 @@ impl DispatcherHandle {
     /// Adds a closure as the last handler of events of type `E`.
     ///
     /// It gets the events posted after this call; added before start, it gets all of them. Added
-    /// after stop, it is dropped. An error or a panic in it fails the dispatcher, which stops the
-    /// tree, and the handler is not called again; see [`logging_failures`](Self::logging_failures).
+    /// after stop, it is dropped.
+    ///
+    /// A handler that a service adds, in a hook, a thread or another of its handlers, is that service's,
+    /// and ends with it. Any other is the dispatcher's. An error or a panic in the handler fails its
+    /// service, and the handler is not called again; see [`logging_failures`](Self::logging_failures).
     #[track_caller]
     pub fn on<E: Send + 'static>(
         &self,
@@ -63,7 +66,8 @@ impl DispatcherHandle {
         if self.logs_failures {
             handler.log_inner_failures();
         }
-        let handler = Guarded::<dyn HandlerLoop<E>>::new(Box::new(handler), self.logs_failures);
+        let mut handler = Guarded::<dyn HandlerLoop<E>>::new(Box::new(handler), self.logs_failures);
+        handler.guard.tenant = current_tenant(&self.shared);
         let inbox = self.shared.inbox.lock();
         self.add(inbox, false, handler, |route, handler| route.listeners.listeners.push(handler))
     }
@@ -75,16 +79,20 @@ impl DispatcherHandle {
         &self,
         handler: impl FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<Registration, AlreadyOwned> {
-        let handler = Guarded::<ByValue<E>>::new(Box::new(handler), self.logs_failures);
+        let mut handler = Guarded::<ByValue<E>>::new(Box::new(handler), self.logs_failures);
+        handler.guard.tenant = current_tenant(&self.shared);
         let mut inbox = self.shared.inbox.lock();
         let route = inbox.route_of::<E>() as usize;
-        if inbox.routes[route].has_owner && !self.shared.parts.life.is_closed() {
+        if inbox.routes[route].has_owner
+            && !self.shared.parts.life.is_closed()
+            && !handler.guard.is_revoked()
+        {
             return Err(AlreadyOwned { event_type: type_name::<E>() });
         }
         Ok(self.add(inbox, true, handler, |route, handler| route.owner = Some(handler)))
     }
 
-    /// A handle whose registrations log a failure and go on, instead of failing the dispatcher.
+    /// A handle whose registrations log a failure and go on, instead of failing their service.
     ///
     /// `events.logging_failures().on(..)` suits a handler whose failure harms one event only.
     #[must_use]
@@ -101,26 +109,30 @@ impl DispatcherHandle {
         install: fn(&mut TypedRoute<E>, Guarded<H>),
     ) -> Registration {
         inbox.last_handler += 1;
-        let (id, route, event_type) =
-            (inbox.last_handler, inbox.route_of::<E>(), TypeId::of::<E>());
+        let (id, route) = (inbox.last_handler, inbox.route_of::<E>());
         handler.guard.id = id;
-        if self.shared.parts.life.is_closed() {
+        if self.shared.parts.life.is_closed() || handler.guard.is_revoked() {
             drop(inbox);
         } else {
-            let site = Location::caller();
-            inbox.handlers.insert(id, HandlerEntry { route, site, owns, removed: false });
+            let (site, standing) = (Location::caller(), Standing::Open);
+            inbox.handlers.insert(id, HandlerEntry { route, site, owns, standing });
+            if let Some(tenant) = &handler.guard.tenant {
+                tenant.added.lock().handlers.insert(id);
+                self.shared.tenants.lock().insert(id, tenant.clone());
+            }
             let entry = &mut inbox.routes[route as usize];
             entry.handlers += 1;
             entry.has_owner |= owns;
             let counters = entry.counters.clone();
-            if entry.handlers == 1 {
-                Arc::make_mut(&mut inbox.directory).insert(event_type, route);
-            }
+            inbox.update_directory(route);
             edit(&self.shared, inbox, move |routes| {
-                install(routes.typed(route, &counters), handler)
+                let route = routes.typed(route, &counters);
+                if !handler.guard.is_revoked() {
+                    install(route, handler);
+                }
             });
         }
-        Registration { shared: self.shared.clone(), id, event_type }
+        Registration { shared: self.shared.clone(), id }
     }
 }
 
@@ -140,28 +152,18 @@ fn edit(
 
 impl Registration {
     /// Removes the handler. It still gets the events posted before this call, and is then dropped
-    /// on the dispatcher's thread. False if it has been removed before, or the dispatcher has stopped.
+    /// on the dispatcher's thread. False if it has been removed before, or has ended with its service.
     ///
     /// Removed before start, it gets no events. Once a type has no handler, posts of it are refused.
     pub fn remove(&self) -> bool {
         let mut inbox = self.shared.inbox.lock();
-        let open = !self.shared.parts.life.is_closed();
-        let Some(handler) = inbox.handlers.get_mut(&self.id).filter(|h| open && !h.removed) else {
+        let is_open = !self.shared.parts.life.is_closed();
+        let Some(route) = is_open.then(|| inbox.set_standing(self.id, Standing::Removed)).flatten()
+        else {
             return false;
         };
-        handler.removed = true;
-        let (route, owns) = (handler.route, handler.owns);
-        let entry = &mut inbox.routes[route as usize];
-        entry.handlers -= 1;
-        entry.has_owner &= !owns;
-        if entry.handlers == 0 {
-            Arc::make_mut(&mut inbox.directory).remove(self.event_type);
-        }
-        let Self { shared, id, .. } = self.clone();
-        edit(&self.shared, inbox, move |routes| {
-            routes.get(route).remove(Some(id), &shared.parts.identity);
-            shared.inbox.lock().handlers.remove(&id);
-        });
+        let Self { shared, id } = self.clone();
+        edit(&self.shared, inbox, move |routes| routes.remove_handler(route, id, &shared));
         true
     }
 }

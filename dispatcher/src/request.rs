@@ -6,7 +6,7 @@ use std::{error, fmt, mem};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Awaited, Needs, Party, Refused, Signal, WaitError, note_held_value};
+use creel_core::{Awaited, Needs, Refused, Role, Signal, WaitError, note_held_value};
 use creel_engine::Wait;
 
 use crate::handle::DispatcherHandle;
@@ -110,7 +110,8 @@ impl<Q> error::Error for RequestError<Q> {
     fn source(&self) -> Option<&(dyn error::Error + 'static)> {
         match self {
             Self::Refused(refused) => refused.source(),
-            _ => None,
+            Self::Wait(error) => Some(error),
+            Self::Unanswered => None,
         }
     }
 }
@@ -130,11 +131,12 @@ impl DispatcherHandle {
         if parts.identity.own_worker().is_some() {
             return Err(RequestError::Wait(WaitError::Deadlock));
         }
+        shared.release_to_caller();
         let slot =
             Arc::new(Slot { answer: Mutex::new(Answer::Awaited), changed: Signal::default() });
         let (began, request) = (parts.life.now(), Request { query, asker: Asker(slot.clone()) });
         // Once the handlers have had the request, any thread may hold it, and reply.
-        let delivered = Party::current().map(|_| Arc::new(AtomicBool::new(false)));
+        let delivered = Role::party().map(|_| Arc::new(AtomicBool::new(false)));
         match &delivered {
             Some(delivered) => shared.post_marked(request, delivered, Wait::For(timeout)),
             None => self.post_timeout(request, timeout),
@@ -144,10 +146,20 @@ impl DispatcherHandle {
             let (shared, slot) = (shared.clone(), Arc::downgrade(&slot));
             let needs = move || {
                 let is_queued = delivered.as_ref().is_some_and(|delivered| !delivered.load(SeqCst));
-                match is_queued && slot.upgrade().is_some_and(|slot| slot.is_awaited()) {
+                let is_held = || {
+                    let inbox = shared.inbox.lock();
+                    inbox.holds.len > 0
+                        && inbox
+                            .known_route::<Request<Q, A>>()
+                            .is_some_and(|route| inbox.routes[route as usize].hold.is_some())
+                };
+                match (is_queued || is_held())
+                    && slot.upgrade().is_some_and(|slot| slot.is_awaited())
+                {
                     false => Needs::Nobody,
                     true if shared.parts.life.is_halted() => shared.parts.meter.hand_over_needs(),
-                    true => shared.consumer_needs(),
+                    true if is_queued => shared.consumer_needs(),
+                    true => shared.held_needs(u64::MAX),
                 }
             };
             Awaited {

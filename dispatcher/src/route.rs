@@ -1,10 +1,10 @@
 //! The handlers of each event type, and how one event gets to them.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{Any, TypeId};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use creel_core::{Cause, log_warn};
+use creel_core::Cause;
 use creel_engine::{Identity, OTHER_CALL};
 
 use crate::context::EventContext;
@@ -37,19 +37,46 @@ impl Routes {
         self.0[route as usize].as_deref_mut().expect("a handler comes before its type's events")
     }
 
+    pub(crate) fn find(&mut self, route: u32) -> Option<&mut dyn Route> {
+        self.0.get_mut(route as usize)?.as_deref_mut()
+    }
+
+    /// Drops one handler, and forgets it.
+    pub(crate) fn remove_handler(&mut self, route: u32, id: u64, shared: &Shared) {
+        self.find(route)
+            .into_iter()
+            .for_each(|route| route.remove(Some(id), &shared.parts.identity));
+        shared.inbox.lock().handlers.remove(&id);
+        let tenant = shared.tenants.lock().remove(&id);
+        tenant.iter().for_each(|tenant| _ = tenant.added.lock().handlers.remove(&id));
+    }
+
     pub(crate) fn drop_handlers(&mut self, identity: &Identity) {
         self.0.iter_mut().flatten().for_each(|route| route.remove(None, identity));
     }
 }
 
+/// What keeps a route's events from its handlers.
+#[derive(Default)]
+pub(crate) struct Obstacles {
+    /// The ids of the handlers that have failed. While one is there, events are unfinished.
+    pub(crate) failed: Vec<u64>,
+    /// Events wait for a successor, even if that has added its handlers.
+    pub(crate) is_holding: bool,
+}
+
 pub(crate) trait Route: Any + Send {
     /// Handles up to `run.count` events from the front of their lane in `hand`, and returns how
-    /// many. That is none if a handler has failed.
+    /// many. That is none if the route has an obstacle, or no handler.
     fn run(&mut self, run: Run, hand: &mut Queue, shared: &Shared, cx: &mut EventContext) -> u32;
-    /// Deals with the first event of its lane, in a span of its own.
+    /// Deals with the first event of its lane, in a span of its own. Without a handler, it is unfinished.
     fn run_one(&mut self, route: u32, cause: Cause, hand: &mut Queue, cx: &mut EventContext);
-    /// One of the handlers has failed, so later events are unfinished.
-    fn mark_failed(&mut self);
+    fn has_handlers(&self) -> bool;
+    fn obstacles(&mut self) -> &mut Obstacles;
+    /// Takes the first event of its lane out.
+    fn pop_event(&self, route: u32, hand: &mut Queue) -> Option<Box<dyn Any + Send>>;
+    /// Makes an event the first of its lane.
+    fn push_event(&self, route: u32, hand: &mut Queue, event: Box<dyn Any + Send>);
     /// Drops a handler, or all of them.
     fn remove(&mut self, id: Option<u64>, identity: &Identity);
 }
@@ -58,7 +85,7 @@ pub(crate) struct TypedRoute<E> {
     pub(crate) listeners: MultiListenerHandler<E>,
     pub(crate) owner: Option<Guarded<ByValue<E>>>,
     counters: Arc<RouteCounters>,
-    has_failed: bool,
+    obstacles: Obstacles,
 }
 
 /// Gives the first event to all of its type's handlers.
@@ -74,13 +101,20 @@ fn deliver<E: 'static>(
     };
     let mut event = events.pop_front();
     event.iter().for_each(|event| listeners.fan_out(event, cx));
-    guard.call::<E>(cx, |cx| event.take().map_or(Ok(()), |event| handler(event, cx)));
+    if !listeners.passes_over(guard, listeners.listeners.len()) {
+        guard.call::<E>(cx, |cx| event.take().map_or(Ok(()), |event| handler(event, cx)));
+    }
     dispose_event(event, cx);
 }
 
 impl<E: Send + 'static> TypedRoute<E> {
     fn new(counters: Arc<RouteCounters>) -> Self {
-        Self { listeners: MultiListenerHandler::new(), owner: None, counters, has_failed: false }
+        Self {
+            listeners: MultiListenerHandler::new(),
+            owner: None,
+            counters,
+            obstacles: Obstacles::default(),
+        }
     }
 
     #[inline(never)]
@@ -101,7 +135,7 @@ impl<E: Send + 'static> TypedRoute<E> {
         let callbacks = {
             let mut inbox = shared.inbox.lock();
             inbox.routes[route as usize].reported += 1;
-            inbox.has_skipped = true;
+            inbox.skipped += 1;
             inbox.on_unfinished.clone()
         };
         if callbacks.events.get(TypeId::of::<E>()).is_none() {
@@ -110,24 +144,16 @@ impl<E: Send + 'static> TypedRoute<E> {
             unfinished::give(&shared, Box::new(event), &callbacks);
         }
     }
-
-    /// Only a timer's event can outlast the last handler of its type.
-    #[cold]
-    fn cancel(&self, events: &mut VecDeque<E>, cx: &EventContext) {
-        cx.cursor.shared.count::<E>(|route| route.cancelled += 1);
-        self.counters.missed.raise();
-        log_warn!("`{}` has no handler left for `{}`", cx.service().path(), type_name::<E>());
-        dispose_event(events.pop_front(), cx);
-    }
 }
 
 impl<E: Send + 'static> Route for TypedRoute<E> {
     fn run(&mut self, run: Run, hand: &mut Queue, shared: &Shared, cx: &mut EventContext) -> u32 {
-        let Self { listeners, owner, counters, has_failed } = self;
+        let Self { listeners, owner, counters, obstacles } = self;
         let in_hand =
             RunInHand { events: hand.lane(run.route), count: run.count, counters, shared };
         match (&mut listeners.listeners[..], &owner) {
-            _ if *has_failed => 0,
+            _ if obstacles.is_holding || !obstacles.failed.is_empty() => 0,
+            ([], None) => 0,
             ([Guarded { guard, handler }], None) => handler.run_alone(guard, in_hand, cx),
             _ => Self::run_all(in_hand, listeners, owner, cx),
         }
@@ -136,10 +162,8 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
     fn run_one(&mut self, route: u32, cause: Cause, hand: &mut Queue, cx: &mut EventContext) {
         let events = hand.lane::<E>(route);
         cx.cursor.stopwatch.set_call(OTHER_CALL);
-        if self.has_failed {
+        if !self.obstacles.failed.is_empty() || !self.has_handlers() {
             return self.skip(route, events, cx);
-        } else if self.listeners.listeners.is_empty() && self.owner.is_none() {
-            return self.cancel(events, cx);
         }
         let identity = cx.cursor.traced.then(|| cx.cursor.shared.parts.identity.clone());
         let _span = identity.as_ref().and_then(|identity| identity.trace(events.front()?, cause));
@@ -147,12 +171,25 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
         self.counters.finished.raise();
     }
 
-    fn mark_failed(&mut self) {
-        self.has_failed = true;
+    fn has_handlers(&self) -> bool {
+        !self.listeners.listeners.is_empty() || self.owner.is_some()
+    }
+
+    fn obstacles(&mut self) -> &mut Obstacles {
+        &mut self.obstacles
+    }
+
+    fn pop_event(&self, route: u32, hand: &mut Queue) -> Option<Box<dyn Any + Send>> {
+        Some(Box::new(hand.lane::<E>(route).pop_front()?))
+    }
+
+    fn push_event(&self, route: u32, hand: &mut Queue, event: Box<dyn Any + Send>) {
+        hand.lane::<E>(route).push_front(*event.downcast().expect("a route has one type"));
     }
 
     fn remove(&mut self, id: Option<u64>, identity: &Identity) {
         let is_meant = |other: u64| id.is_none_or(|id| id == other);
+        self.obstacles.failed.retain(|&failed| !is_meant(failed));
         let listeners = &mut self.listeners.listeners;
         listeners
             .extract_if(.., |one| is_meant(one.guard.id))

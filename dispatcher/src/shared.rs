@@ -1,20 +1,22 @@
 //! The state that handles and the consumer share, and the way in: posting and flushing.
 
 use std::any::type_name;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use creel_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::sync::{
     AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn,
 };
-use creel_core::{Awaited, Cause, Needs, Party, Reason, Refused, WaitError, short_type_name};
+use creel_core::{Cause, Needs, Owner, Party, Reason, Refused, Role, short_type_name};
 use creel_engine::{Admission, EngineStatus, NeedsFn, Parts, Stage, Wait};
 
 use crate::batch::Batch;
 use crate::control::{CONTROL, Control};
+use crate::hold::HoldKey;
 use crate::inbox::{Inbox, Note, RouteEntry};
 use crate::queue::Queue;
+use crate::tenant::Tenant;
 
 /// Over capacity, the events of one type are refused beyond this, whatever their number. The
 /// backlog may hold as much again.
@@ -39,6 +41,10 @@ pub(crate) struct Shared {
     /// The inbox has news for the consumer. This is changed only under the lock, and read without
     /// it: while it is clear, a follow-up is the last event of all and needs no lock.
     pub(crate) has_news: CachePadded<AtomicBool>,
+    /// `Inbox::revoked` is not empty. The engine's attention is requested after this is set.
+    pub(crate) has_revoked: AtomicBool,
+    /// The tenant of each handler that has one, by id. Nothing is called under this lock.
+    pub(crate) tenants: Mutex<BTreeMap<u64, Arc<Tenant>>>,
     pub(crate) progress: CachePadded<Progress>,
     /// Taken after `inbox`. No user code runs under this lock.
     pub(crate) backlog: CachePadded<Mutex<Backlog>>,
@@ -65,8 +71,8 @@ pub(crate) struct Backlog {
 impl Shared {
     pub(crate) fn new(parts: Parts) -> Self {
         let (inbox, wake) = (Mutex::new(Inbox::new()).into(), Condvar::new());
-        let (has_news, progress, backlog) = Default::default();
-        Self { parts, inbox, wake, has_news, progress, backlog }
+        let (has_news, has_revoked, tenants, progress, backlog) = Default::default();
+        Self { parts, inbox, wake, has_news, has_revoked, tenants, progress, backlog }
     }
 
     /// Tells the consumer that the inbox has news, and unlocks it.
@@ -81,14 +87,47 @@ impl Shared {
 
     /// How many events and controls have left the inbox and not ended. This is zero only if there
     /// was a moment when none had.
-    fn held(&self, inbox: &Inbox) -> usize {
+    fn taken(&self, inbox: &Inbox) -> usize {
         let done = self.progress.done.load(Acquire);
         (self.progress.tail.load(Acquire) - done) as usize - inbox.taken_back
     }
 
     /// Whether all that was accepted has ended.
     pub(crate) fn is_empty(&self, inbox: &Inbox) -> bool {
-        inbox.batch.len == 0 && self.held(inbox) == 0
+        inbox.batch.len == 0 && self.taken(inbox) == 0 && inbox.holds.len == 0
+    }
+
+    /// The service whose handler the consumer is in, if that has one in the dispatcher's tree.
+    pub(crate) fn running_tenant(&self) -> Option<Arc<dyn Owner>> {
+        let owner = self.tenants.lock().get(&self.parts.meter.call_of(0))?.owner()?;
+        Arc::ptr_eq(owner.runtime(), self.parts.identity.runtime()?).then_some(owner)
+    }
+
+    /// What a wait for an event needs, if that may be among the first `count` that were ever held.
+    pub(crate) fn held_needs(&self, count: u64) -> Needs {
+        let inbox = self.inbox.lock();
+        let supervisors: Vec<_> =
+            inbox.holds.with_any_of_first(count).map(|hold| hold.supervisor.clone()).collect();
+        drop(inbox);
+        let runners = supervisors.iter().filter_map(|own| own.upgrade()).flat_map(Owner::runners);
+        Needs::All(runners.chain([Party::Worker(self.parts.identity.worker(0))]).collect())
+    }
+
+    /// A successor that waits for the dispatcher in its own `init` or `start` gets its events early,
+    /// if it has added its handlers.
+    pub(crate) fn release_to_caller(&self) {
+        let Some(caller) = Role::service().filter(|caller| !caller.is_stopping()) else { return };
+        if self.inbox.lock().holds.all.is_empty() {
+            return;
+        }
+        let above: Vec<_> = std::iter::successors(caller.parent(), |own| own.parent()).collect();
+        let mut inbox = self.inbox.lock();
+        for key in above.iter().map(HoldKey::of) {
+            if inbox.routes.iter().all(|route| route.hold != Some(key) || route.handlers > 0) {
+                inbox.release_held(key);
+            }
+        }
+        self.unlock_and_wake(inbox);
     }
 
     pub(crate) fn consumer_needs(&self) -> Needs {
@@ -161,17 +200,25 @@ impl Shared {
     ) -> Result<(), Refused<T>> {
         let mut locked = Some(inbox);
         let room_needs = || -> NeedsFn {
-            let needs = self.consumer_needs();
+            let (inbox, capacity) = (self.inbox.lock(), self.parts.gate.capacity());
+            let is_held = inbox
+                .known_route::<E>()
+                .is_some_and(|route| inbox.routes[route as usize].hold.is_some());
+            // Only a successor makes room among held events, and it may be waiting for the poster.
+            let needs = match is_held && inbox.holds.len + count > capacity {
+                true => Needs::Any(Vec::new()),
+                false => self.consumer_needs(),
+            };
             Box::new(move || needs.clone())
         };
         let attempt = |value, admission: Admission<'_>| {
             let mut inbox = locked.take().unwrap_or_else(|| self.inbox.lock());
-            let held = self.held(&inbox);
-            let route = match self.check_room::<E>(&mut inbox, admission, held, count) {
+            let taken = self.taken(&inbox);
+            let route = match self.check_room::<E>(&mut inbox, admission, taken, count) {
                 Ok(route) => route,
                 Err(reason) => return Err((value, reason)),
             };
-            self.take_notes(&mut inbox, held, count);
+            self.take_notes(&mut inbox, taken, count);
             push(&mut inbox.batch, route, value);
             self.unlock_and_wake(inbox);
             Ok(())
@@ -184,11 +231,13 @@ impl Shared {
         &self,
         inbox: &mut Inbox,
         admission: Admission<'_>,
-        held: usize,
+        taken: usize,
         count: usize,
     ) -> Result<u32, Reason> {
         let route = self.route_for::<E>(inbox)?;
-        admission.check(held + inbox.batch.len, count)?;
+        // Held events take room only from their own types, so that other events go on.
+        let waiting = inbox.routes[route as usize].hold.map_or(0, |_| inbox.holds.len);
+        admission.check(taken + waiting + inbox.batch.len, count)?;
         if admission.may_exceed() && is_too_large::<E>(inbox.batch.lane_len(route)) {
             return Err(Reason::Ceiling);
         }
@@ -200,14 +249,18 @@ impl Shared {
         self.parts.gate.check_stage()?;
         match inbox.directory.route_of::<E>() {
             Some(route) => Ok(route),
-            None if self.parts.life.is_started() => Err(Reason::NoHandler),
+            None if self.parts.life.is_started() => {
+                let is_closing = |&route: &u32| inbox.routes[route as usize].closing_handlers > 0;
+                let route = inbox.known_route::<E>().filter(is_closing).ok_or(Reason::NoHandler)?;
+                self.parts.identity.is_stopping_thread().then_some(route).ok_or(Reason::Stopped)
+            }
             None => Ok(inbox.route_of::<E>()),
         }
     }
 
     /// Notes what has to be known of the next `count` events, and works out how many posts after
     /// them need no check.
-    fn take_notes(&self, inbox: &mut Inbox, held: usize, count: usize) {
+    fn take_notes(&self, inbox: &mut Inbox, taken: usize, count: usize) {
         let Parts { identity, life, .. } = &self.parts;
         let first = inbox.batch.len;
         let sampled = count > 0 && (first + count > inbox.next_sample || inbox.sleeping);
@@ -223,8 +276,8 @@ impl Shared {
             inbox.notes.push(Note { position, posted: posted.take(), cause, parent });
         }
         let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
-        let plain = life.is_started() && life.stage() == Stage::Open;
-        let room = self.parts.gate.capacity().saturating_sub(held);
+        let plain = life.is_started() && life.stage() == Stage::Open && inbox.holds.all.is_empty();
+        let room = self.parts.gate.capacity().saturating_sub(taken);
         inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
             true => inbox.next_sample.min(room),
             false => 0,
@@ -245,46 +298,8 @@ impl Shared {
         self.parts.gate.refuse(type_name::<E>(), reason, value)
     }
 
-    pub(crate) fn flush(&self, timeout: Duration) -> Result<(), WaitError> {
-        let Parts { identity, life, gate, .. } = &self.parts;
-        gate.may_wait_for_all()?;
-        // `is_over` says that the consumer has come past all that the flush waits for.
-        let outcome = |inbox: &Inbox, is_over: bool| {
-            let is_done = is_over || (self.is_empty(inbox) && !inbox.has_handed_over);
-            match is_done && !inbox.has_skipped {
-                true => Some(Ok(())),
-                false => (is_done || life.is_halted()).then_some(Err(WaitError::Stopped)),
-            }
-        };
-        let mut inbox = self.inbox.lock();
-        if life.is_started() && !life.is_halted() {
-            inbox.queue_due_timers(life.now(), usize::MAX);
-        }
-        if let Some(outcome) = outcome(&inbox, false) {
-            return outcome;
-        }
-        let is_over = Arc::new(AtomicBool::new(false));
-        let end = inbox.batch.len;
-        inbox.flushes.push((end, is_over.clone()));
-        inbox.flushing += 1;
-        inbox.unchecked_until = 0;
-        self.unlock_and_wake(inbox);
-        let awaited = || {
-            let (is_over, life, needs) = (is_over.clone(), life.clone(), self.consumer_needs());
-            let needs = move || match is_over.load(SeqCst) || life.is_halted() {
-                true => Needs::Nobody,
-                false => needs.clone(),
-            };
-            Awaited { what: format!("a flush of `{}`", identity.path()), needs: Box::new(needs) }
-        };
-        let waited = gate.wait(&life.changed, timeout, awaited, || {
-            let is_over = is_over.load(SeqCst);
-            (is_over || life.is_halted()).then(|| outcome(&self.inbox.lock(), is_over))?
-        });
-        let mut inbox = self.inbox.lock();
-        inbox.flushing -= 1;
-        inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &is_over));
-        waited?
+    pub(crate) fn status(&self) -> EngineStatus {
+        self.parts.complete(self.counters(), |call| self.describe(call))
     }
 
     pub(crate) fn counters(&self) -> EngineStatus {

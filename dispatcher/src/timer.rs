@@ -6,7 +6,9 @@ use creel_core::{Cause, DeadlineKey, Reason, Refused, Time};
 use creel_engine::Stage;
 
 use crate::shared::Shared;
+use crate::tenancy::current_tenant;
 use crate::timers::{Alarm, Kind, Source};
+use crate::unfinished;
 
 /// Cancels a timer. Dropping it does not.
 #[derive(Clone)]
@@ -25,6 +27,8 @@ impl Timer {
         source: impl FnOnce(T) -> S,
     ) -> Result<Timer, Refused<T>> {
         let time = shared.parts.life.now() + delay;
+        // A router cancels its own timers when it ends.
+        let tenant = (kind != Kind::StateTimeout).then(|| current_tenant(shared)).flatten();
         let mut inbox = shared.inbox.lock();
         let id = inbox.timers.waiting.reserve(time);
         let timer = Timer { shared: shared.clone(), id };
@@ -44,7 +48,11 @@ impl Timer {
             }
         };
         let alarm = Box::new(Alarm { route, kind, cause: Cause::current(), source: source(value) });
-        if shared.parts.life.stage() == Stage::Open {
+        if tenant.as_ref().is_some_and(|tenant| tenant.is_revoked()) {
+            drop(inbox);
+            unfinished::give_timer(shared, id, alarm);
+        } else if shared.parts.life.stage() == Stage::Open {
+            tenant.iter().for_each(|tenant| inbox.note_timer(tenant, id));
             let is_first = time < inbox.timers.waiting.next_time();
             inbox.timers.insert(id, id, alarm);
             if is_first {

@@ -98,6 +98,13 @@ impl Timers {
         self.waiting.len() + self.due.len() + self.stopped.len()
     }
 
+    pub(crate) fn is_set(&self, id: DeadlineKey) -> bool {
+        self.keys.contains_key(&id)
+            || self.waiting.contains(id)
+            || self.due.contains_key(&id)
+            || self.stopped.contains_key(&id)
+    }
+
     pub(crate) fn insert(&mut self, id: DeadlineKey, key: DeadlineKey, alarm: Box<Alarm>) {
         if alarm.kind == Kind::Periodic {
             self.keys.insert(id, key);

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::mem;
 use std::time::Duration;
 
+use creel_core::DeadlineKey;
+
 use crate::callbacks::OnUnfinished;
 use crate::control::{CONTROL, Control};
 use crate::inbox::Inbox;
@@ -32,8 +34,14 @@ pub(crate) fn hand_over_events(shared: &Shared) {
         inbox.routes[run.route as usize].reported += u64::from(run.count);
         inbox.has_handed_over = true;
     }
+    let held = inbox.holds.take_events();
+    for event in &held {
+        inbox.routes[event.route as usize].reported += 1;
+        inbox.has_handed_over = true;
+    }
     let callbacks = inbox.on_unfinished.clone();
     drop(inbox);
+    held.into_iter().for_each(|held| give(shared, held.event, &callbacks));
     // A cancelled timer has taken up room too, and reaches no callback that would announce it.
     if queues.iter().any(|queue| queue.len > 0) {
         shared.parts.life.changed.notify();
@@ -79,15 +87,24 @@ pub(crate) fn hand_over_timers(shared: &Shared) {
     let mut inbox = shared.inbox.lock();
     let unwanted = stop_timers(&mut inbox);
     let (due, stopped) = (mem::take(&mut inbox.timers.due), mem::take(&mut inbox.timers.stopped));
-    stopped.values().for_each(|alarm| inbox.count_cancelled(alarm));
-    let (callbacks, now) = (inbox.on_unfinished.clone(), shared.parts.life.now());
+    let callbacks = inbox.on_unfinished.clone();
     drop(inbox);
     unwanted.into_iter().for_each(|alarm| shared.parts.identity.dispose(alarm));
     due.into_values().for_each(|alarm| give_due(shared, alarm, &callbacks));
-    for (key, mut alarm) in stopped {
-        let callback = alarm.source.event_type().and_then(|of| callbacks.timers.get(of));
-        if let Some((callback, event)) = callback.zip(alarm.source.take_event()) {
-            shared.parts.handover.give_state(|| callback(event, key.time() - now));
-        }
+    stopped.into_iter().for_each(|(key, alarm)| give_timer(shared, key, alarm));
+}
+
+/// Counts a timer that will not fire as cancelled, and gives it to its callback if it has one.
+pub(crate) fn give_timer(shared: &Shared, key: DeadlineKey, mut alarm: Box<Alarm>) {
+    let mut inbox = shared.inbox.lock();
+    inbox.count_cancelled(&alarm);
+    let callbacks = inbox.on_unfinished.clone();
+    drop(inbox);
+    let callback = alarm.source.event_type().and_then(|of| callbacks.timers.get(of));
+    if let Some((callback, event)) =
+        callback.and_then(|callback| Some((callback, alarm.source.take_event()?)))
+    {
+        shared.parts.handover.give_state(|| callback(event, key.time() - shared.parts.life.now()));
     }
+    shared.parts.identity.dispose(alarm);
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::sync::{AtomicU64, AtomicUsize, Instant};
 use creel_core::{
-    Awaited, Blocked, Duty, Needs, Party, Reason, Refused, Role, Signal, WaitError, refusal,
-    wait_until,
+    Awaited, Blocked, Duty, Needs, Party, Reason, Refused, Role, Signal, WaitError, WaitKind,
+    refusal, wait_until,
 };
 
 use crate::life::{Life, Stage};
@@ -182,7 +182,7 @@ impl Gate {
         is_decided: &mut dyn FnMut(bool) -> bool,
     ) -> Result<(), Reason> {
         let (life, identity) = (&self.life, &self.life.identity);
-        let is_first_or_last = life.awaits_start() || Role::duty() == Some(Duty::Drain);
+        let is_first_or_last = life.awaits_start() || matches!(Role::duty(), Some(Duty::Drain(_)));
         if identity.own_worker().is_some() || (is_first_or_last && identity.is_tree_thread()) {
             is_decided(true);
             return Ok(());
@@ -191,8 +191,19 @@ impl Gate {
         let runtime = runtime.ok_or(Reason::NotStarted)?;
         let _counted = Counted::new(&self.waiting_for_room);
         let mut watch = life.changed.watch();
-        let blocked = Party::current().map(|party| self.block_for_room(party, room_needs()));
-        let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
+        let party = Role::party();
+        let is_callback = matches!(party, Some(Party::Runner(..) | Party::Worker(_)));
+        let blocked = party.map(|party| self.block_for_room(party, room_needs()));
+        // A spawned thread holds nothing up by waiting, until a stop waits for the thread.
+        let must_not_wait_in_vain =
+            || is_callback || (Role::is_stopping() && life.stage() == Stage::Open);
+        let is_refused = || life.is_halted() || self.needs_hand_over(room_needs);
+        let is_stuck = || {
+            let Some(blocked) = blocked.as_ref().filter(|_| is_callback || !is_refused()) else {
+                return false;
+            };
+            (must_not_wait_in_vain() && blocked.is_in_vain()) || blocked.is_stuck()
+        };
         if runtime.simulator().is_some() {
             let may_exceed = life.stage() != Stage::Open || is_stuck();
             let poll = || is_decided(may_exceed).then_some(());
@@ -203,13 +214,12 @@ impl Gate {
         let deadline = Instant::now().checked_add(timeout);
         let mut naps = 0;
         while !(is_decided(false) || (is_stuck() && is_decided(true))) {
-            if life.is_halted() {
-                // Only a callback has accepted work to finish, which a refusal would fail.
-                blocked.as_ref().ok_or(Reason::Stopped)?;
-                life.wake_runner();
-            } else if blocked.is_none() && self.needs_hand_over(room_needs) {
-                // The runner may be joining this thread, and so never come to a hand-over.
+            // Only a callback has accepted work to finish, which a refusal would fail. The runner may
+            // be joining any other thread, and so never come to a hand-over.
+            if !is_callback && is_refused() {
                 return is_decided(false).then_some(()).ok_or(Reason::Stopped);
+            } else if life.is_halted() {
+                life.wake_runner();
             }
             let now = Instant::now();
             if deadline.is_some_and(|deadline| now >= deadline) {
@@ -229,8 +239,8 @@ impl Gate {
 
     /// Whether only a hand-over can make room in this stopping engine.
     fn needs_hand_over(&self, room_needs: &dyn Fn() -> NeedsFn) -> bool {
-        let runner = self.life.identity.runner().filter(|_| self.life.stage() != Stage::Open);
-        runner.is_some_and(|runner| room_needs()() == Needs::All(vec![runner]))
+        self.life.stage() != Stage::Open
+            && matches!(room_needs()(), Needs::All(all) if matches!(all[..], [Party::Runner(..), ..]))
     }
 
     fn block_for_room(&self, party: Party, needs: NeedsFn) -> Blocked {
@@ -238,7 +248,8 @@ impl Gate {
         let needs = move || if meter.life.is_halted() { meter.hand_over_needs() } else { needs() };
         let what = format!("room in `{}`", self.life.identity.path());
         let awaited = Awaited { what, needs: Box::new(needs) };
-        Blocked::for_room(party, awaited, self.life.changed.clone())
+        let changed = self.life.changed.clone();
+        Blocked::new(party, WaitKind::Room, awaited, move || changed.notify())
     }
 
     /// Counts a refusal and makes its error.
@@ -258,7 +269,7 @@ impl Gate {
     }
 
     /// Whether any thread is blocked on the engine.
-    pub(crate) fn has_waiters(&self) -> bool {
+    pub fn has_waiters(&self) -> bool {
         self.waiting_for_room() + self.waiting_for_results.load(SeqCst) > 0
     }
 
@@ -286,35 +297,25 @@ impl Gate {
         if let Some(answer) = poll() {
             return Ok(answer);
         }
-        let (life, party) = (&self.life, Party::current());
-        if life.awaits_start() && party.is_some() && party == life.identity.runner() {
+        let (life, party) = (&self.life, Role::party());
+        let is_hook = matches!(party, Some(Party::Runner(..))) && life.identity.is_tree_thread();
+        if is_hook && life.awaits_start() {
             return Err(WaitError::NotStarted);
         }
         let _counted = Counted::new(&self.waiting_for_results);
-        let mut was_halted = life.is_halted();
-        if was_halted {
+        if life.is_halted() {
             life.wake_runner();
         }
-        let _sleeper = party.map(|_| life.sleepers.add(signal.clone()));
-        let blocked = party.map(|party| self.block_for_result(party, awaited()));
-        let mut is_stuck = || {
-            let Some(blocked) = &blocked else { return false };
-            if life.is_halted() && !std::mem::replace(&mut was_halted, true) {
-                blocked.wake_waits_for_room();
-            }
-            blocked.is_stuck()
-        };
-        let signal = (**signal).as_ref();
+        let blocked = party.map(|party| {
+            let (life, signal, Awaited { what, needs }) = (life.clone(), signal.clone(), awaited());
+            let needs = move || {
+                if life.awaits_start() { Needs::All(life.identity.runners()) } else { needs() }
+            };
+            let awaited = Awaited { what, needs: Box::new(needs) };
+            Blocked::new(party, WaitKind::Result, awaited, move || (*signal).as_ref().notify())
+        });
+        let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
         let poll = || poll().map(Ok).or_else(|| is_stuck().then_some(Err(WaitError::Deadlock)));
-        wait_until(life.identity.runtime(), signal, timeout, poll)?
-    }
-
-    fn block_for_result(&self, party: Party, Awaited { what, needs }: Awaited) -> Blocked {
-        let life = self.life.clone();
-        let needs = move || match life.awaits_start() {
-            true => Needs::All(life.identity.runner().into_iter().collect()),
-            false => needs(),
-        };
-        Blocked::for_result(party, Awaited { what, needs: Box::new(needs) })
+        wait_until(life.identity.runtime(), (**signal).as_ref(), timeout, poll)?
     }
 }

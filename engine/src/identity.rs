@@ -46,6 +46,11 @@ impl Identity {
         self.attachment.get().map_or(0, |attachment| attachment.generation)
     }
 
+    /// A number that no other engine in the process has.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
     /// The engine's name.
     pub fn name(&self) -> &str {
         &self.name
@@ -77,9 +82,9 @@ impl Identity {
         WorkerId { engine: self.number, index }
     }
 
-    /// The thread that starts and stops the engine, if there is one.
-    pub(crate) fn runner(&self) -> Option<Party> {
-        self.runtime().map(Party::runner_of)
+    /// The threads that the engine's start or hand-over needs.
+    pub(crate) fn runners(&self) -> Vec<Party> {
+        self.owner().map(Owner::runners).unwrap_or_default()
     }
 
     /// The calling thread's number, if that thread runs this engine's callbacks.
@@ -96,9 +101,8 @@ impl Identity {
     }
 
     /// Whether the calling thread works for a service of this tree that is stopping.
-    pub(crate) fn is_stopping_thread(&self) -> bool {
-        let is_stopping = |role: &Role| role.owner.as_ref().is_some_and(|own| own.is_stopping());
-        self.is_tree_thread() && Role::with(is_stopping) == Some(true)
+    pub fn is_stopping_thread(&self) -> bool {
+        self.is_tree_thread() && Role::is_stopping()
     }
 
     /// Fails the engine's service. Without a service, the error is logged.

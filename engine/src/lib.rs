@@ -14,7 +14,6 @@ mod meter;
 mod parts;
 mod pool;
 mod settings;
-mod sleepers;
 mod stats;
 mod stopwatch;
 mod tracker;

@@ -3,10 +3,9 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Instant};
-use creel_core::{Signal, Time};
+use creel_core::{Blocked, Signal, Time};
 
 use crate::identity::Identity;
-use crate::sleepers::Sleepers;
 
 /// The bit of `Life::attention` that a worker clears when it has looked up.
 const REQUESTED: u8 = 1;
@@ -48,8 +47,6 @@ pub struct Life {
     pub changed: Arc<Signal>,
     /// Notified when the stage changes, and when an engine has news for a callback that sleeps.
     pub interrupts: Signal,
-    /// Woken when the stage changes: after a halt their waits need the runner, which may close a cycle.
-    pub(crate) sleepers: Sleepers,
 }
 
 impl Life {
@@ -64,7 +61,6 @@ impl Life {
             hand_over_wanted: AtomicBool::new(false),
             changed: Arc::default(),
             interrupts: Signal::default(),
-            sleepers: Sleepers::default(),
         }
     }
 
@@ -133,7 +129,10 @@ impl Life {
                 .fetch_or(if stage >= Stage::Halted { HALTED } else { REQUESTED }, SeqCst);
             self.interrupts.notify();
             self.changed.notify();
-            self.sleepers.wake_all();
+            // After a halt the waits for this engine need the runner, which may close a cycle.
+            if stage >= Stage::Halted {
+                Blocked::wake_all();
+            }
             self.wake_runner();
         }
     }

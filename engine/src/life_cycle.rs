@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{InvalidSetting, Time, catch_panic, dispose_or_log, log_error, log_warn};
+use creel_core::{InvalidSetting, Party, Time, catch_panic, dispose_or_log, log_error, log_warn};
 
 use crate::executor::{Executor, Load};
 use crate::life::Stage;
@@ -175,6 +175,11 @@ impl LifeCycle {
     /// The callbacks that are running.
     pub fn running(&self) -> Vec<Activity> {
         self.parts().meter.running(|call| self.0.describe(call))
+    }
+
+    /// The workers that are in a call.
+    pub fn busy_workers(&self) -> Vec<Party> {
+        self.parts().meter.workers_in(|_| true)
     }
 
     /// Names all that keeps the engine from being idle.

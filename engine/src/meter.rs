@@ -101,8 +101,14 @@ impl Meter {
     /// What a wait needs that only the hand-over of a halted engine's work can end.
     pub fn hand_over_needs(&self) -> Needs {
         let mut parties = self.workers_in(|_| true);
-        parties.extend(self.life.identity.runner());
+        parties.extend(self.life.identity.runners());
         Needs::All(parties)
+    }
+
+    /// How long a worker's call has run, at least.
+    pub fn elapsed_in_call(&self, worker: usize) -> Duration {
+        let now = self.life.now();
+        now - self.observe(worker, now)
     }
 
     /// Marks a worker's call as seen, which makes the worker time it. Returns when it was first seen.

@@ -1,73 +1,42 @@
-//! What a tree has yet to do, as a list of steps. Because the walk is data and not a call stack, a
+//! What a tree has yet to do, as lists of steps. Because the walk is data and not a call stack, a
 //! new thread can take it over from one that is stuck, and a simulation can step it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
-use creel_core::{DeadlineQueue, Time};
+use creel_core::{DeadlineQueue, Party, Time};
 
-use crate::error::{Failure, InvalidChild, Phase};
-use crate::idle::IdleWait;
-use crate::listener::Listener;
+use crate::error::{Failure, InvalidChild, Overrun, Phase};
 use crate::node::{Life, Node, Origin};
+use crate::operations::Operations;
 use crate::state::ServiceState;
+use crate::step::{Step, Steps};
+use crate::tenancies;
 
-pub(crate) enum Step {
-    /// Brings a late child up to its parent's state.
-    BringUpLateChild,
-    Init,
-    Start,
-    /// Takes this state, now that the children have it. The number says how many had been added.
-    Reach(ServiceState, u64),
-    /// Lays out the steps that stop the subtree.
-    PlanStop,
-    Drain,
-    RefuseOutsiders,
-    AwaitIdle(Box<IdleWait>),
-    /// Hands over what the node's engine will not run. Unless `force` is set, that keeps the order
-    /// with what a worker has in hand.
-    HandOver {
-        force: bool,
-    },
-    /// Closes the node's engine, idle or not, and hands over the rest.
-    Close,
-    Stop,
-    /// The subtree has stopped: it may leave its parent, or be replaced.
-    AfterStop,
-    /// A supervisor builds a new child.
-    Rebuild,
-    Notify(Arc<Listener>, ServiceState, ServiceState),
-    DropListeners,
-    EndOperation,
-}
-
-/// A step that is under way.
-pub(crate) struct RunningStep {
-    pub(crate) node: Arc<Node>,
-    pub(crate) phase: Phase,
-    pub(crate) since: Time,
-    pub(crate) allowed: Duration,
-    pub(crate) deadline: Time,
+/// How a stop is asked for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StopRequest {
+    /// The caller will wait, and take the subtree's failure.
+    pub(crate) waits: bool,
+    /// The engines start no more work, and running jobs are interrupted.
+    pub(crate) now: bool,
+    /// The service leaves its parent afterwards.
+    pub(crate) leaves: bool,
+    /// The subtree's failures are its supervisor's business.
+    pub(crate) by_supervisor: bool,
+    /// The stop begins only after this operation.
+    pub(crate) after: Option<u64>,
 }
 
 #[derive(Default)]
 pub(crate) struct Agenda {
-    /// An operation is added at the back, and unfolds at the front.
-    pub(crate) steps: VecDeque<(Arc<Node>, Step)>,
-    pub(crate) running: Option<RunningStep>,
-    /// When the last step's hook returned, which spares the next step reading the clock.
-    pub(crate) returned: Option<Time>,
-    /// Operations are numbered from 1, and end in order.
-    pub(crate) issued: u64,
-    pub(crate) done: u64,
+    pub(crate) operations: Operations,
     /// The operations that init and start the root, which duplicate calls share.
     pub(crate) root_operations: [Option<u64>; 2],
-    /// The number of the runner in charge. One with a lower number has overrun.
-    pub(crate) runner: u64,
-    /// When the watchdog will look at `running` without being woken.
+    /// The last operation that an outsider has asked for without waiting.
+    pub(crate) outsiders_request: Option<u64>,
+    /// When the watchdog will look at the running steps without being woken.
     pub(crate) watchdog_wakes: Time,
-    /// In a simulation, when the wait for idle has to look again.
+    /// In a simulation, when a wait for idle has to look again.
     pub(crate) next_look: Time,
     /// Supervisors that wait out a backoff.
     pub(crate) rebuilds: DeadlineQueue<Arc<Node>>,
@@ -84,27 +53,60 @@ pub(crate) struct Agenda {
 }
 
 impl Agenda {
-    /// Adds an operation, and returns its number.
-    pub(crate) fn issue(&mut self, node: &Arc<Node>, step: Step) -> u64 {
-        self.steps.extend([(node.clone(), step), (node.clone(), Step::EndOperation)]);
-        self.issued += 1;
-        node.runtime().runner.notify();
-        self.issued
+    /// Adds an operation on the subtree of `top`, and returns its number. It follows the operations
+    /// that overlap it, and those of `after`.
+    pub(crate) fn issue(
+        &mut self,
+        top: &Arc<Node>,
+        steps: impl IntoIterator<Item = Step>,
+        after: impl IntoIterator<Item = u64>,
+    ) -> u64 {
+        let mut after: Vec<_> = after.into_iter().collect();
+        if top.is_root() {
+            after.extend(
+                self.operations.iter().filter(|(n, own)| own.request == *n).map(|(n, _)| n),
+            );
+        } else if !self.operations.is_empty() {
+            after.extend(top.ancestry().filter_map(|node| node.record.lock().last_operation));
+            top.walk(&mut |_, record| after.extend(record.last_operation));
+        }
+        let steps = steps.into_iter().map(|step| (top.clone(), step)).collect();
+        let number = self.operations.add(top, steps, after);
+        top.record.lock().last_operation = Some(number);
+        number
     }
 
     pub(crate) fn issue_due_rebuilds(&mut self, now: Time) {
         while let Some((_, supervisor)) = self.rebuilds.pop_due(now) {
-            self.issue(&supervisor, Step::Rebuild);
+            supervisor.with_supervision(|own| own.next_try = None);
+            if !supervisor.is_stopping() {
+                self.issue(&supervisor, [Step::Build(Origin::Rebuilt)], []);
+            }
         }
     }
 
-    /// Makes `step` the next thing to do. So steps are pushed in the reverse of their order.
-    pub(crate) fn push_next(&mut self, node: &Arc<Node>, step: Step) {
-        self.steps.push_front((node.clone(), step));
+    /// An operation's steps. Pushing at the front makes a step the next, so that reverses their order.
+    pub(crate) fn steps(&mut self, operation: u64) -> &mut Steps {
+        &mut self.operations.get(operation).steps
     }
 
-    /// Changes a node's state, and makes telling its listeners the next thing to do.
-    pub(crate) fn set_state(&mut self, node: &Arc<Node>, to: ServiceState, now: Time) {
+    /// The runners that a node's next step needs.
+    pub(crate) fn runners(&self, node: &Arc<Node>) -> Vec<Party> {
+        let on =
+            |node: Arc<Node>| self.operations.iter().find(|(_, own)| Arc::ptr_eq(&own.top, &node));
+        let needed =
+            node.ancestry().find_map(on).map(|(number, _)| self.operations.with_earlier(number));
+        needed.into_iter().flatten().map(|number| Party::runner(node.runtime(), number)).collect()
+    }
+
+    /// Changes a node's state, and makes telling its listeners the operation's next step.
+    pub(crate) fn set_state(
+        &mut self,
+        operation: u64,
+        node: &Arc<Node>,
+        to: ServiceState,
+        now: Time,
+    ) {
         let mut record = node.record.lock();
         let from = record.state;
         if from >= to {
@@ -114,66 +116,114 @@ impl Agenda {
         drop(record);
         if self.has_listeners {
             for listener in node.listeners().into_iter().rev() {
-                self.push_next(node, Step::Notify(listener, from, to));
+                listener.enqueue(node.path(), from, to);
+                self.steps(operation).push_front((node.clone(), Step::Notify(listener)));
             }
         }
     }
 
     /// The node's stop has ended, or overrun.
-    pub(crate) fn mark_stopped(&mut self, node: &Arc<Node>, now: Time) {
+    pub(crate) fn mark_stopped(&mut self, operation: u64, node: &Arc<Node>, now: Time) {
         let mut record = node.record.lock();
         record.life = Life::Ended;
         if record.extras.as_ref().is_some_and(|extras| !extras.listeners.is_empty()) {
-            self.push_next(node, Step::DropListeners);
+            self.steps(operation).push_front((node.clone(), Step::DropListeners));
         }
         drop(record);
-        self.set_state(node, ServiceState::Stopped, now);
+        self.set_state(operation, node, ServiceState::Stopped, now);
     }
 
-    /// Fires the subtree's stop tokens and schedules its stop, unless that has been done. With
-    /// `leaves`, the service leaves its parent afterwards.
-    pub(crate) fn request_stop(&mut self, top: &Arc<Node>, leaves: bool) {
-        let (runtime, now) = (top.runtime(), top.runtime().deadline_now());
+    /// Fires the subtree's stop tokens and schedules its stop, unless that has been done.
+    pub(crate) fn request_stop(&mut self, top: &Arc<Node>, request: StopRequest) {
         if !top.is_stopping() {
-            top.mark_stopping(self.issue(top, Step::PlanStop), None, now);
-            // A step that is under way becomes part of the stop. An `init` or `start` without a
-            // deadline would hold the stop up for ever.
-            if let Some(running) = self.running.as_mut().filter(|step| step.phase != Phase::Idle)
-                && let Some(share) = running.node.budget().map(|budget| budget.next_share())
-                && now + share < running.deadline
+            let now = top.runtime().deadline_now();
+            top.record.lock().caller_takes_failure |= request.waits;
+            top.mark_stopping(self.issue(top, [Step::PlanStop], request.after), None, now);
+            self.bring_steps_under_budget(now);
+        }
+        if let Some(stop) = &mut top.record.lock().stop {
+            stop.leaves |= request.leaves;
+            stop.by_supervisor |= request.by_supervisor;
+        }
+        if request.now {
+            top.walk(&mut |_, record| record.engine().iter().for_each(|own| own.interrupt()));
+            tenancies::revoke(top, None);
+        }
+    }
+
+    /// A step that is under way becomes part of its service's stop. An `init` or `start` without a
+    /// deadline would hold the stop up for ever.
+    fn bring_steps_under_budget(&mut self, now: Time) {
+        for (_, number) in self.operations.taken() {
+            let running = self.operations.get(number).running.as_mut();
+            if let Some(step) = running.filter(|step| step.phase != Phase::Idle)
+                && let Some(share) = step.node.budget().map(|budget| budget.next_share())
+                && now + share < step.deadline
             {
-                (running.deadline, running.allowed) = (now + share, share);
-                runtime.watchdog.notify();
+                (step.deadline, step.allowed) = (now + share, share);
+                step.node.runtime().watchdog.notify();
             }
         }
-        top.record.lock().stop.iter_mut().for_each(|stop| stop.leaves |= leaves);
+    }
+
+    /// Makes a supervisor want no child, and forget the rebuild that it has planned.
+    pub(crate) fn want_no_child(&mut self, supervisor: &Arc<Node>) {
+        let next_try = supervisor.with_supervision(|own| {
+            own.wants_child = false;
+            own.next_try.take()
+        });
+        next_try.flatten().map(|key| self.rebuilds.remove(key));
+        tenancies::release_held(supervisor);
     }
 
     /// Records a failure on `node` and upwards, as far as whoever takes it: a waiting caller, a
     /// supervisor or the root. That subtree is stopped.
     pub(crate) fn fail(&mut self, node: &Arc<Node>, failure: &Failure) {
+        // Code of a term that is left behind would run beside the next term, so only the root takes that.
+        let is_standby =
+            |node: Arc<Node>| node.with_supervision(|own| own.is_standby) == Some(true);
+        let is_fatal = failure.cause().is::<Overrun>() && node.ancestry().skip(1).any(is_standby);
         for node in node.ancestry() {
-            let parent_runs = node.parent().is_some_and(|parent| !parent.is_stopping());
+            let supervisor = node.parent().filter(|parent| !is_fatal && !parent.is_stopping());
             let mut record = node.record.lock();
-            // A child that cannot come up even once is misconfigured, and is not rebuilt.
-            let is_misconfigured = record.origin == Origin::FirstBuilt
-                && matches!(failure.phase(), Phase::Init | Phase::Start)
-                && !record.has_reached(ServiceState::Started);
-            let supervisor_takes = parent_runs
-                && record.origin != Origin::Added
-                && match record.stop {
-                    None => !is_misconfigured && !record.caller_takes_failure,
-                    Some(_) => record.leaves() && record.failure().is_some(),
-                };
             match &mut record.extras().failure {
                 Some(first) => first.attach(failure),
                 none => *none = Some(failure.clone()),
             }
-            if supervisor_takes || record.caller_takes_failure || node.is_root() {
-                drop(record);
+            let is_not_up = matches!(failure.phase(), Phase::Init | Phase::Start)
+                && !record.has_reached(ServiceState::Started);
+            let (origin, caller_takes) = (record.origin, record.caller_takes_failure && !is_fatal);
+            let by_supervisor = record.stop.as_ref().map(|stop| stop.by_supervisor);
+            drop(record);
+            match (supervisor.filter(|_| origin != Origin::Added), by_supervisor) {
+                (Some(_), Some(true)) => return,
+                // A child that cannot come up even once is misconfigured, and is not rebuilt.
+                (Some(_), None) if is_not_up && origin == Origin::FirstBuilt => {}
+                (Some(supervisor), None) => {
+                    if is_not_up && origin == Origin::SwitchedOn {
+                        self.want_no_child(&supervisor);
+                        supervisor
+                            .with_supervision(|own| own.start_failure = Some(failure.clone()));
+                    }
+                    return self.replace(&node, &supervisor);
+                }
+                _ => {}
+            }
+            if caller_takes || node.is_root() {
                 self.start_goes_on &= !node.is_root();
-                return self.request_stop(&node, supervisor_takes);
+                return self.request_stop(&node, StopRequest::default());
             }
         }
+    }
+
+    /// Stops a failed child. Its handlers end at once, so that their events go to its successor.
+    fn replace(&mut self, child: &Arc<Node>, supervisor: &Arc<Node>) {
+        self.request_stop(
+            child,
+            StopRequest { leaves: true, by_supervisor: true, ..StopRequest::default() },
+        );
+        let wants_child = supervisor.with_supervision(|own| own.wants_child) == Some(true);
+        child.record.lock().stop.iter_mut().for_each(|stop| stop.is_replaced = wants_child);
+        tenancies::revoke(child, Some(supervisor).filter(|_| wants_child));
     }
 }

@@ -11,12 +11,18 @@ pub struct CompositeService {
     name: String,
     children: Vec<Box<dyn Service>>,
     deadlines: Deadlines,
+    is_independent: bool,
 }
 
 impl CompositeService {
     /// A composite without children.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), children: Vec::new(), deadlines: Deadlines::default() }
+        Self {
+            name: name.into(),
+            children: Vec::new(),
+            deadlines: Deadlines::default(),
+            is_independent: false,
+        }
     }
 
     /// Adds a child after the others. A duplicate or malformed name makes `init` fail.
@@ -24,6 +30,14 @@ impl CompositeService {
     #[must_use]
     pub fn with(mut self, child: impl Service) -> Self {
         self.children.push(Box::new(child));
+        self
+    }
+
+    /// Says that no child needs another, so that they init, start and stop side by side. All are still
+    /// inited before any starts, and a failure in one rolls all back.
+    #[must_use]
+    pub fn independent(mut self) -> Self {
+        self.is_independent = true;
         self
     }
 
@@ -42,6 +56,10 @@ impl Service for CompositeService {
 
     fn deadlines(&self) -> Deadlines {
         self.deadlines
+    }
+
+    fn has_independent_children(&self) -> bool {
+        self.is_independent
     }
 
     fn take_children(&mut self) -> Vec<Box<dyn Service>> {

@@ -2,7 +2,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::Duty;
 use creel_engine::{TrackedWork, WorkTracker};
 
 use crate::error::{Phase, ServiceError};
@@ -98,7 +97,7 @@ impl ServiceContext {
         body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<(), ServiceError> {
         let token = self.token(false);
-        threads::spawn_for(&self.0.node, name.into(), Duty::Spawned, move || body(token))
+        threads::spawn_for(&self.0.node, name.into(), None, move || body(token))
     }
 
     /// As [`spawn`](Self::spawn), but the token fires only when the `stop` hook is about to run.
@@ -109,7 +108,7 @@ impl ServiceContext {
         body: impl FnOnce(StopToken) -> anyhow::Result<()> + Send + 'static,
     ) -> Result<(), ServiceError> {
         let token = self.token(true);
-        threads::spawn_for(&self.0.node, name.into(), Duty::Spawned, move || body(token))
+        threads::spawn_for(&self.0.node, name.into(), None, move || body(token))
     }
 
     /// Names something that the service is waiting for, until the guard is dropped. It shows in the

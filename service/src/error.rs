@@ -35,6 +35,18 @@ pub enum ServiceError {
         /// The service.
         path: String,
     },
+    /// A service asked for a [`Provided`](crate::Provided) value that is not there.
+    #[error(
+        "`{path}` needs a `{value_type}` from `{provider}`, which has not set it yet or has stopped"
+    )]
+    NotProvided {
+        /// The service that asked.
+        path: String,
+        /// The name of the service that provides it.
+        provider: String,
+        /// The value's type.
+        value_type: &'static str,
+    },
     /// A child cannot be added.
     #[error(transparent)]
     InvalidChild(#[from] InvalidChild),

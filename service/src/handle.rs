@@ -4,14 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use creel_core::{Actor, Runtime, Time, WaitError};
 
-use crate::agenda::Step;
+use crate::agenda::StopRequest;
 use crate::error::{Failure, Phase, ServiceError};
 use crate::listener::{Callback, Listener, StateChange, Subscription};
-use crate::node::{Family, Life, Node, Origin};
+use crate::node::{Family, Life, Node};
 use crate::service::{Service, build_node};
 use crate::state::ServiceState;
 use crate::status::Status;
-use crate::tree::{Member, StopRequest, Tree};
+use crate::step::Step;
+use crate::tree::{Member, Tree};
 use crate::watchdog::ensure_threads;
 
 /// Drives and watches a service. It is cheap to clone.
@@ -19,8 +20,10 @@ use crate::watchdog::ensure_threads;
 /// The handle from [`new`](Self::new) and its clones own the tree: dropping the last of them stops
 /// it, as [`stop`](Self::stop) does. Handles to children, and those from a context, own nothing.
 ///
-/// No call blocks on one of the tree's own threads: there, `stop`, `add_child` and `remove` make
-/// their request and return, and `init`, `start` and `wait` are errors.
+/// A thread that a service has spawned waits in `stop`, `add_child`, `remove` and `wait` as an outsider
+/// does, unless it stops with the service that it asks about. There, and in hooks and callbacks, no call
+/// blocks: the first three make their request and return, and `wait` is an error. `init` and `start`
+/// are errors on every thread of the tree.
 ///
 /// ```
 /// use creel::{CompositeService, ServiceHandle, ServiceState};
@@ -61,6 +64,7 @@ impl TreeRuntime for ServiceHandle {
     fn with_runtime(service: impl Service, runtime: Arc<Runtime>) -> Self {
         let (tree, mut defect) = (Tree::new(service.name(), runtime.clone()), None);
         if let Some(simulator) = runtime.simulator() {
+            tree.agenda.lock().operations.add_runner();
             simulator.add(Arc::downgrade(&tree) as Weak<dyn Actor>);
         }
         let node = build_node(&tree, Family::of_root(tree.clone(), runtime), service, &mut defect);
@@ -115,8 +119,8 @@ impl ServiceHandle {
         let Member { tree, node } = &self.member;
         let mut agenda = tree.agenda.lock();
         let state = node.state();
-        let under_way =
-            agenda.root_operations[from as usize].filter(|&number| agenda.done < number);
+        let under_way = agenda.root_operations[from as usize]
+            .filter(|&number| !agenda.operations.is_done(number));
         let under_way = under_way.filter(|_| node.is_root());
         if state == to && (under_way.is_none() || tree.is_current()) {
             return Ok(());
@@ -129,7 +133,7 @@ impl ServiceHandle {
             agenda.fail(node, &Failure::new(node.path(), Phase::Init, defect.into()));
         }
         let operation =
-            under_way.or_else(|| (!node.is_stopping()).then(|| agenda.issue(node, step)));
+            under_way.or_else(|| (!node.is_stopping()).then(|| agenda.issue(node, [step], [])));
         agenda.root_operations[from as usize] = operation;
         drop(agenda);
         ensure_threads(&self.member);
@@ -146,7 +150,7 @@ impl ServiceHandle {
         if is_up() {
             return Ok(());
         }
-        self.wait()?;
+        self.wait_for_stop(Duration::MAX)?;
         Err(ServiceError::Stopping { path: self.path() })
     }
 
@@ -155,7 +159,7 @@ impl ServiceHandle {
     /// Stop tokens fire; `drain` hooks run in reverse order; the engines finish accepted work, or
     /// hand it over; `stop` hooks run in reverse order. All of that has one
     /// [budget](crate::Deadlines::stop), so the root's stop always returns; a child's first waits
-    /// its turn behind other hooks. On a tree thread this makes the request and returns `Ok` at once.
+    /// for an init or a start above it. A caller that [does not wait](Self) gets `Ok` at once.
     pub fn stop(&self) -> Result<(), ServiceError> {
         self.stop_and_wait(StopRequest::default())
     }
@@ -167,9 +171,9 @@ impl ServiceHandle {
     }
 
     fn stop_and_wait(&self, request: StopRequest) -> Result<(), ServiceError> {
-        let waits = !self.member.tree.is_current();
+        let waits = self.member.tree.caller_waits_for(&self.member.node);
         self.request(StopRequest { waits, ..request });
-        if waits { self.wait() } else { Ok(()) }
+        if waits { self.wait_for_stop(Duration::MAX) } else { Ok(()) }
     }
 
     fn request(&self, request: StopRequest) {
@@ -187,8 +191,8 @@ impl ServiceHandle {
         self.request(StopRequest { now: true, ..StopRequest::default() });
     }
 
-    /// Waits until this service has stopped, and returns its first failure, if there was one. On a
-    /// tree thread it is an error.
+    /// Waits until this service has stopped, and returns its first failure, if there was one. For a
+    /// caller that [does not wait](Self) it is an error.
     #[doc(alias = "waitForServiceToStop")]
     pub fn wait(&self) -> Result<(), ServiceError> {
         self.wait_timeout(Duration::MAX)
@@ -196,19 +200,29 @@ impl ServiceHandle {
 
     /// As [`wait`](Self::wait), but gives up with [`WaitError::TimedOut`].
     pub fn wait_timeout(&self, timeout: Duration) -> Result<(), ServiceError> {
-        let Member { tree, node } = &self.member;
-        tree.wait(timeout, |agenda| node.stopped_by().is_some_and(|stop| agenda.done >= stop))?;
+        if !self.member.tree.caller_waits_for(&self.member.node) {
+            return Err(WaitError::Deadlock.into());
+        }
+        self.wait_for_stop(timeout)
+    }
+
+    fn wait_for_stop(&self, timeout: Duration) -> Result<(), ServiceError> {
+        let node = self.member.node.clone();
+        self.member.tree.wait(timeout, move || node.stopped_by())?;
         self.failure().map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Adds a child after the others, and brings it up to this service's state.
     ///
-    /// If that fails, the child is stopped and removed, and the caller gets the error. On a tree
-    /// thread the child comes up after the call has returned, and its failure is its parent's. A
+    /// If that fails, the child is stopped and removed, and the caller gets the error. In a hook
+    /// or a callback the child comes up after the call has returned, and its failure is its parent's. A
     /// service that is stopping refuses the child, unless its own `init` or `start` hook adds it.
     pub fn add_child(&self, child: impl Service) -> Result<ServiceHandle, ServiceError> {
-        let (child, operation) = self.add_node(child, Origin::Added)?;
-        if operation.is_some() && !self.member.tree.is_current() {
+        let (Member { tree, node }, child) = (&self.member, self.build_child(child)?);
+        let waits = tree.caller_waits_for(&child);
+        let operation = tree.add_child(node, &child, waits)?;
+        let child = self.relative(child);
+        if operation.is_some() && waits {
             // Once the child is up, its failure is its parent's.
             let is_up = || !child.member.node.record.lock().caller_takes_failure;
             child.outcome(operation, is_up).inspect_err(|_| child.detach())?;
@@ -216,20 +230,15 @@ impl ServiceHandle {
         Ok(child)
     }
 
-    /// Returns the child, and the operation that brings it up if it needs one.
-    pub(crate) fn add_node(
-        &self,
-        child: impl Service,
-        origin: Origin,
-    ) -> Result<(Self, Option<u64>), ServiceError> {
-        let (Member { tree, node }, mut defect) = (&self.member, None);
-        let child = build_node(tree, Family::below(node), child, &mut defect);
-        defect.map_or(Ok(()), Err)?;
-        let operation = tree.add_child(node, &child, origin)?;
-        Ok((self.relative(child), operation))
+    pub(crate) fn build_child(&self, child: impl Service) -> Result<Arc<Node>, ServiceError> {
+        let mut defect = None;
+        let child =
+            build_node(&self.member.tree, Family::below(&self.member.node), child, &mut defect);
+        defect.map_or(Ok(child), |defect| Err(defect.into()))
     }
 
-    /// Stops this service, as [`stop`](Self::stop) does, and takes it out of its parent's children.
+    /// Stops this service, as [`stop`](Self::stop) does, and takes it out of its parent's children. Its
+    /// name is free at once, and a supervisor does not rebuild it.
     #[doc(alias = "removeService")]
     pub fn remove(&self) -> Result<(), ServiceError> {
         let stopped = self.stop_and_wait(StopRequest { leaves: true, ..StopRequest::default() });
@@ -309,7 +318,7 @@ impl ServiceHandle {
         Status::of(&self.member)
     }
 
-    /// Calls `listener` for each change of this service's state, in order, on the runner thread.
+    /// Calls `listener` for each change of this service's state, in order, on a runner thread.
     /// A panic in it is logged.
     #[doc(alias = "registerServiceListener")]
     pub fn listen(&self, listener: impl FnMut(&StateChange<'_>) + Send + 'static) -> Subscription {

@@ -4,26 +4,38 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Time, log_warn, wait_until};
+use creel_core::{Tenancy, Time, log_warn, wait_until};
 use creel_engine::LifeCycle;
 
 use crate::budget::Budget;
 use crate::error::{Overrun, Phase};
 use crate::node::{EngineTiming, Node};
+use crate::tenancies;
 
 /// How long the calls of an engine that overran have to return, before they are left behind.
 const GRACE: Duration = Duration::from_millis(100);
 /// The wait looks at its engines at least this many times, since one may have become busy unseen.
 const LOOKS: u32 = 64;
+/// A tenancy also counts as idle once its engine has been in another's call for a while.
+const LOOK_AT_TENANCY: Duration = Duration::from_millis(50);
 
 pub(crate) struct IdleWait {
     /// The one engine is closed as soon as it is idle.
     closes: bool,
-    /// Those of them that are still to be waited for become `engines` at the first look.
+    /// At the first look these two become `tenancies` and `engines`.
+    top: Option<Arc<Node>>,
     nodes: Vec<Arc<Node>>,
     engines: Vec<AwaitedEngine>,
     overran: Vec<AwaitedEngine>,
+    tenancies: Vec<AwaitedTenancy>,
     last_look: Option<Time>,
+}
+
+struct AwaitedTenancy {
+    node: Arc<Node>,
+    tenancy: Arc<dyn Tenancy>,
+    budget: Arc<Budget>,
+    was_busy: bool,
 }
 
 struct AwaitedEngine {
@@ -34,22 +46,34 @@ struct AwaitedEngine {
 }
 
 impl IdleWait {
-    /// Waits until the engines of `nodes` are idle at once.
-    pub(crate) fn for_all(nodes: &[Arc<Node>]) -> Box<Self> {
-        let (engines, overran, last_look) = Default::default();
-        Box::new(Self { closes: false, nodes: nodes.to_vec(), engines, overran, last_look })
+    /// Waits until the engines of `nodes`, and what `top`'s subtree has in other engines, are idle at once.
+    pub(crate) fn for_all(top: &Arc<Node>, nodes: &[Arc<Node>]) -> Box<Self> {
+        let (engines, overran, tenancies, last_look) = Default::default();
+        let (top, nodes) = (Some(top.clone()), nodes.to_vec());
+        Box::new(Self { closes: false, top, nodes, engines, overran, tenancies, last_look })
     }
 
     /// Waits until the engine of `node` is idle, and closes it.
     pub(crate) fn to_close(node: &Arc<Node>) -> Box<Self> {
-        Box::new(Self { closes: true, ..*Self::for_all(std::slice::from_ref(node)) })
+        Box::new(Self {
+            closes: true,
+            top: None,
+            ..*Self::for_all(node, std::slice::from_ref(node))
+        })
     }
 
     /// Looks once. Returns how long until the next look, or `None` if the wait is over.
     pub(crate) fn look(&mut self, now: Time) -> Option<Duration> {
         self.engines.extend(self.nodes.drain(..).filter_map(AwaitedEngine::new));
+        let outside = self.top.take().map(|top| tenancies::outside(&top)).unwrap_or_default();
+        self.tenancies.extend(
+            outside.into_iter().filter_map(|(node, _, own)| AwaitedTenancy::new(node, own)),
+        );
         let last_look = self.last_look.replace(now);
-        for AwaitedEngine { budget, was_busy, .. } in &self.engines {
+        let engines = self.engines.iter().map(|own| (&own.budget, &own.was_busy));
+        for (budget, was_busy) in
+            engines.chain(self.tenancies.iter().map(|own| (&own.budget, &own.was_busy)))
+        {
             match last_look {
                 None => budget.begin_wait(),
                 Some(last_look) if *was_busy => budget.charge(last_look, now),
@@ -60,7 +84,10 @@ impl IdleWait {
         let overran = self.engines.extract_if(.., |awaited| awaited.overruns());
         let earlier = self.overran.len();
         self.overran.extend(overran);
-        let next_look = self.engines.iter().filter_map(AwaitedEngine::pace).min();
+        self.tenancies.retain(|awaited| !awaited.overruns());
+        let tenancies = self.tenancies.iter().filter(|own| own.was_busy);
+        let tenancies = tenancies.map(|own| own.budget.wait_left().0.min(LOOK_AT_TENANCY));
+        let next_look = self.engines.iter().filter_map(AwaitedEngine::pace).chain(tenancies).min();
         self.engines.iter().for_each(AwaitedEngine::note_lack_of_time);
         // An engine that overran may have passed work on since the others were looked at.
         let next_look = (self.overran.len() > earlier).then_some(Duration::ZERO).or(next_look);
@@ -74,12 +101,41 @@ impl IdleWait {
     /// that agree show that all were idle at once, between the scans.
     fn find_busy(&mut self) {
         let first: Vec<_> = self.engines.iter().map(|awaited| awaited.engine.idle()).collect();
+        let first_of_tenancies: Vec<_> =
+            self.tenancies.iter().map(|own| own.tenancy.idle()).collect();
+        for (own, first) in self.tenancies.iter_mut().zip(first_of_tenancies) {
+            own.was_busy = first.is_none() || own.tenancy.idle() != first;
+        }
         for (AwaitedEngine { engine, was_busy, .. }, first) in self.engines.iter_mut().zip(first) {
             *was_busy = match self.closes {
                 true => !engine.try_close(),
                 false => first.is_none() || engine.idle() != first,
             };
         }
+    }
+}
+
+impl AwaitedTenancy {
+    fn new(node: Arc<Node>, tenancy: Arc<dyn Tenancy>) -> Option<Self> {
+        Some(Self { budget: node.budget()?, node, tenancy, was_busy: false })
+    }
+
+    /// If the service's handlers are busy at the end of their share, fails it and ends them.
+    fn overruns(&self) -> bool {
+        let (left, share) = self.budget.wait_left();
+        if !self.was_busy || !left.is_zero() {
+            return false;
+        }
+        let overrun = Overrun { deadline: share, blockers: self.tenancy.holdups() };
+        self.tenancy.revoke(None);
+        self.node
+            .record
+            .lock()
+            .extras()
+            .tenancies
+            .retain(|_, other| !Arc::ptr_eq(other, &self.tenancy));
+        self.node.fail(Phase::Idle, overrun.into());
+        true
     }
 }
 

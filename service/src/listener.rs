@@ -1,5 +1,6 @@
 //! Listeners to changes of state.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use creel_core::sync::Mutex;
@@ -37,34 +38,68 @@ pub(crate) type Callback = Box<dyn FnMut(&StateChange<'_>) + Send>;
 pub(crate) struct Listener {
     /// It hears of the services below its own too.
     pub(crate) hears_subtree: bool,
-    /// `None` once the listener is removed. The callback is taken out for each call.
-    slot: Mutex<Option<Option<Callback>>>,
+    /// No user code runs under this lock.
+    inner: Mutex<Inner>,
+}
+
+struct Inner {
+    /// Taken out by the runner that is calling it, which then delivers all the changes.
+    callback: Option<Callback>,
+    changes: VecDeque<(String, ServiceState, ServiceState)>,
+    is_removed: bool,
 }
 
 impl Listener {
     pub(crate) fn new(hears_subtree: bool, callback: Callback) -> Arc<Self> {
-        Arc::new(Self { hears_subtree, slot: Mutex::new(Some(Some(callback))) })
+        let inner = Inner { callback: Some(callback), changes: VecDeque::new(), is_removed: false };
+        Arc::new(Self { hears_subtree, inner: Mutex::new(inner) })
     }
 
     pub(crate) fn is_removed(&self) -> bool {
-        self.slot.lock().is_none()
+        self.inner.lock().is_removed
     }
 
     pub(crate) fn remove(&self) {
-        let callback = self.slot.lock().take();
+        let mut inner = self.inner.lock();
+        inner.is_removed = true;
+        inner.changes.clear();
+        let callback = inner.callback.take();
+        drop(inner);
         dispose_or_log(callback);
     }
 
-    pub(crate) fn notify(self: &Arc<Self>, path: &str, from: ServiceState, to: ServiceState) {
-        let mut callback = self.slot.lock().as_mut().and_then(Option::take);
-        let change =
-            StateChange { path, from, to, subscription: &Subscription(Arc::downgrade(self)) };
-        if let Err(panic) = catch_panic(|| callback.as_mut().map(|callback| callback(&change))) {
-            log_error!("a listener of `{path}` {panic}");
+    /// Its service has stopped: it hears the changes that are queued, and is then dropped.
+    pub(crate) fn close(self: &Arc<Self>) {
+        self.inner.lock().is_removed = true;
+        self.deliver();
+    }
+
+    /// Changes are queued under the agenda's lock, so that they keep their order across runners.
+    pub(crate) fn enqueue(&self, path: String, from: ServiceState, to: ServiceState) {
+        let mut inner = self.inner.lock();
+        if !inner.is_removed {
+            inner.changes.push_back((path, from, to));
         }
-        if let Some(slot) = self.slot.lock().as_mut().filter(|_| callback.is_some()) {
-            *slot = callback.take();
+    }
+
+    pub(crate) fn deliver(self: &Arc<Self>) {
+        let mut inner = self.inner.lock();
+        let Some(mut callback) = inner.callback.take() else { return };
+        while let Some((path, from, to)) = inner.changes.pop_front() {
+            drop(inner);
+            let subscription = &Subscription(Arc::downgrade(self));
+            if let Err(panic) =
+                catch_panic(|| callback(&StateChange { path: &path, from, to, subscription }))
+            {
+                log_error!("a listener of `{path}` {panic}");
+            }
+            inner = self.inner.lock();
         }
-        dispose_or_log(callback);
+        if inner.is_removed {
+            drop(inner);
+            dispose_or_log(callback);
+        } else {
+            inner.callback = Some(callback);
+        }
     }
 }

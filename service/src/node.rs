@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::thread::JoinHandle;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Actor, Runtime, Time};
+use creel_core::{Actor, Party, Runtime, Tenancy, Time};
 use creel_engine::{EngineStatus, LifeCycle};
 use foldhash::HashMap;
 
@@ -36,6 +36,7 @@ pub(crate) trait Requests: Send + Sync {
     /// Logs a failure and acts on it. A service that has stopped can no longer fail its tree.
     fn fail(&self, node: &Arc<Node>, phase: Phase, cause: anyhow::Error);
     fn stop(&self, node: &Arc<Node>);
+    fn runners(&self, node: &Arc<Node>) -> Vec<Party>;
 }
 
 pub(crate) struct Node {
@@ -82,9 +83,15 @@ pub(crate) enum Life {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
     Added,
+    /// If it does not come up, its failure is its supervisor's own.
     FirstBuilt,
+    /// If it does not come up, the switch goes off, and the caller that switched it on gets the failure.
+    SwitchedOn,
     Rebuilt,
 }
+
+/// Makes a supervisor's next child, and adds it.
+pub(crate) type BuildChild = Box<dyn FnMut(Origin) -> anyhow::Result<()> + Send>;
 
 /// A stop that has been requested.
 pub(crate) struct Stop {
@@ -94,6 +101,12 @@ pub(crate) struct Stop {
     pub(crate) budget: Arc<Budget>,
     /// The service leaves its parent afterwards.
     pub(crate) leaves: bool,
+    /// Its supervisor has stopped it, and takes its failures.
+    pub(crate) by_supervisor: bool,
+    /// It is stopped for a failure, after which its supervisor may rebuild it.
+    pub(crate) is_replaced: bool,
+    /// What it adds to an engine that runs on ends at once.
+    pub(crate) has_revoked: bool,
 }
 
 pub(crate) struct Record {
@@ -107,6 +120,8 @@ pub(crate) struct Record {
     pub(crate) stop: Option<Stop>,
     /// A caller of `add_child` or `stop` gets this subtree's failure, which goes no further up.
     pub(crate) caller_takes_failure: bool,
+    /// The last operation on this very subtree.
+    pub(crate) last_operation: Option<u64>,
     pub(crate) extras: Option<Box<Extras>>,
 }
 
@@ -118,8 +133,6 @@ pub(crate) struct Extras {
     pub(crate) engine_timing: EngineTiming,
     /// Replaces `engine` at stop.
     pub(crate) last_status: Option<EngineStatus>,
-    /// A supervisor's sums of the engines that it has replaced, by path.
-    pub(crate) replaced_engines: BTreeMap<String, EngineStatus>,
     pub(crate) actor: Option<Arc<dyn Actor>>,
     pub(crate) failure: Option<Failure>,
     pub(crate) blockers: Vec<Arc<str>>,
@@ -128,6 +141,15 @@ pub(crate) struct Extras {
     pub(crate) late_token: Option<StopToken>,
     pub(crate) threads: Vec<Thread>,
     pub(crate) supervision: Option<Supervision>,
+    /// Taken out while it is called.
+    pub(crate) build_child: Option<BuildChild>,
+    /// By the engine's number.
+    pub(crate) tenancies: BTreeMap<u64, Arc<dyn Tenancy>>,
+    /// Dropped with the service, which withdraws the values that it has provided.
+    pub(crate) provided: BTreeMap<usize, Box<dyn Send>>,
+    /// The last operation that the service's code has asked for without waiting.
+    pub(crate) last_request: Option<u64>,
+    pub(crate) has_independent_children: bool,
 }
 
 /// Whether an engine has kept to its stop's budget.
@@ -144,6 +166,7 @@ pub(crate) enum EngineTiming {
 
 pub(crate) struct Thread {
     pub(crate) name: String,
+    pub(crate) party: Party,
     /// `None` while the thread is being joined.
     pub(crate) handle: Option<JoinHandle<()>>,
 }
@@ -176,6 +199,14 @@ impl Record {
         children.map_or_else(Vec::new, |children| children.cloned().collect())
     }
 
+    /// The children, and whether they take their steps side by side.
+    pub(crate) fn children_and_forks(&self) -> (Vec<Arc<Node>>, bool) {
+        let children = self.children();
+        let forks = children.len() > 1
+            && self.extras.as_ref().is_some_and(|own| own.has_independent_children);
+        (children, forks)
+    }
+
     pub(crate) fn children_ever_added(&self) -> u64 {
         self.extras.as_ref().map_or(0, |extras| extras.children.added)
     }
@@ -193,6 +224,8 @@ impl Record {
 pub(crate) struct Children {
     in_order: BTreeMap<u64, Arc<Node>>,
     by_name: HashMap<Arc<str>, u64>,
+    /// The places of the children whose names have been freed, by address.
+    leaving: BTreeMap<usize, u64>,
     added: u64,
 }
 
@@ -210,11 +243,19 @@ impl Children {
         self.in_order.get(self.by_name.get(name)?)
     }
 
+    /// Frees the name of a child that is on its way out.
+    pub(crate) fn free_name(&mut self, child: &Arc<Node>) {
+        if let Some(order) = self.by_name.remove(&child.name) {
+            self.leaving.insert(Arc::as_ptr(child).addr(), order);
+        }
+    }
+
     /// Removes this very child, and not a successor with its name.
     pub(crate) fn remove(&mut self, child: &Arc<Node>) {
         if self.get(&child.name).is_some_and(|found| Arc::ptr_eq(found, child)) {
-            self.by_name.remove(&child.name).map(|order| self.in_order.remove(&order));
+            self.free_name(child);
         }
+        self.leaving.remove(&Arc::as_ptr(child).addr()).map(|order| self.in_order.remove(&order));
     }
 }
 
@@ -253,6 +294,7 @@ impl Node {
             origin: Origin::Added,
             stop: None,
             caller_takes_failure: false,
+            last_operation: None,
             extras: None,
         });
         let deadlines = family.deadlines.changed_by(own_deadlines);
@@ -282,6 +324,19 @@ impl Node {
 
     pub(crate) fn root(self: &Arc<Self>) -> Arc<Node> {
         self.family.root.upgrade().unwrap_or_else(|| self.clone())
+    }
+
+    /// Whether this node is `top` or below it.
+    pub(crate) fn is_within(self: &Arc<Self>, top: &Arc<Node>) -> bool {
+        self.ancestry().any(|node| Arc::ptr_eq(&node, top))
+    }
+
+    /// Works on the supervision under the node's lock, if the service is a supervisor.
+    pub(crate) fn with_supervision<R>(
+        &self,
+        work: impl FnOnce(&mut Supervision) -> R,
+    ) -> Option<R> {
+        self.record.lock().extras.as_mut()?.supervision.as_mut().map(work)
     }
 
     pub(crate) fn is_stopping(&self) -> bool {
@@ -347,7 +402,14 @@ impl Node {
             above.into_iter().for_each(|above| own.set_parent(above));
             own
         });
-        record.stop = Some(Stop { operation, budget: budget.clone(), leaves: false });
+        record.stop = Some(Stop {
+            operation,
+            budget: budget.clone(),
+            leaves: false,
+            by_supervisor: false,
+            is_replaced: false,
+            has_revoked: false,
+        });
         self.is_stopping.store(true, SeqCst);
         record.extras.iter().flat_map(|extras| &extras.token).for_each(StopToken::fire);
         let children = record.children();

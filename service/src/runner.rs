@@ -1,4 +1,4 @@
-//! The thread that works through the agenda, and its stand-in in a simulation.
+//! The threads that work through the agenda, and their stand-in in a simulation.
 
 use std::mem;
 use std::sync::Arc;
@@ -6,69 +6,82 @@ use std::time::Duration;
 
 use creel_core::{Actor, Duty, Role, Time, catch_panic};
 
-use crate::agenda::Step;
 use crate::error::{Phase, ServiceError};
-use crate::step_run::{InCharge, Locked, StepRun};
+use crate::node::Node;
+use crate::step::Step;
+use crate::step_run::{Locked, StepRun};
 use crate::tree::Tree;
 use crate::{starting, stopping, supervising, threads};
 
+/// The number of a simulation's one runner.
+pub(crate) const SIMULATED: u64 = 1;
+
 enum StepOutcome {
     Done,
-    /// There is nothing to do before this time, unless the runner is woken.
+    /// The operation has nothing to do before this time, unless the runner is woken.
     NothingUntil(Time),
-    /// The tree has finished, or the runner has been replaced.
-    Over,
+    /// The step overran, and another runner has gone on without this one.
+    LeftBehind,
 }
 
-/// Spawns a runner. If there was one before, it is stuck, and is left behind.
+/// Spawns the runner that has been given this number.
 pub(crate) fn spawn(tree: &Arc<Tree>, runner: u64) -> Result<(), ServiceError> {
     let (mut threads, own) = (tree.threads.lock(), tree.clone());
-    threads.runner = None;
-    threads.runner = Some(threads::spawn(tree.thread_name("runner"), move || run(&own, runner))?);
+    threads.runners.retain(|_, other| !other.is_finished());
+    let thread = threads::spawn(tree.thread_name("runner"), move || run(&own, runner))?;
+    threads.runners.insert(runner, thread);
     Ok(())
 }
 
-fn role(tree: &Tree) -> Role {
-    Role { runtime: tree.runtime.clone(), owner: None, duty: Duty::Hooks }
-}
-
-/// Works through the agenda until the tree has finished or this runner is replaced.
+/// Takes operations until the tree has finished, or this runner is spare or left behind.
 pub(crate) fn run(tree: &Tree, runner: u64) {
-    let _role = role(tree).enter();
+    let _role = Role::new(&tree.runtime, None, Duty::Hooks(0)).enter();
     let mut watch = tree.runtime.runner.watch();
     loop {
-        match step(tree, runner) {
+        let mut agenda = tree.agenda.lock();
+        let outcome = match agenda.operations.take(runner, 0) {
+            Some(operation) => step(tree, agenda, runner, operation),
+            None if agenda.finished || agenda.operations.has_spare_runner() => {
+                return agenda.operations.remove_runner(runner);
+            }
+            None => {
+                drop(agenda);
+                StepOutcome::NothingUntil(Time::NEVER)
+            }
+        };
+        match outcome {
             StepOutcome::Done => {}
             StepOutcome::NothingUntil(time) => {
                 _ = watch.spin_then_sleep(tree.runtime.deadline_instant(time))
             }
-            StepOutcome::Over => return,
+            StepOutcome::LeftBehind => return,
         }
     }
 }
 
-fn step(tree: &Tree, runner: u64) -> StepOutcome {
-    // Declared before the lock, to be dropped after it: a node may own a user's values.
-    let (node, step);
-    let mut agenda = tree.agenda.lock();
-    if agenda.runner != runner || agenda.finished {
-        return StepOutcome::Over;
-    }
-    let Some(next) = agenda.steps.pop_front() else {
-        return StepOutcome::NothingUntil(Time::NEVER);
+fn step<'a>(tree: &'a Tree, mut agenda: Locked<'a>, runner: u64, operation: u64) -> StepOutcome {
+    let own = agenda.operations.get(operation);
+    let Some((node, step)) = own.steps.pop_front() else {
+        end_operation(tree, agenda, runner, operation);
+        return StepOutcome::Done;
     };
-    (node, step) = next;
-    let now = agenda.returned.take().unwrap_or_else(|| tree.runtime.deadline_now());
-    let _role = threads::role_for(&node, Duty::Hooks).enter();
-    let run = &StepRun { tree, node: &node, now, runner };
+    let now = own.returned.take().unwrap_or_else(|| tree.runtime.deadline_now());
+    let _role = threads::role_for(&node, Duty::Hooks(operation)).enter();
+    let run = &StepRun { tree, node: &node, now, runner, operation };
     let in_charge = match step {
         Step::BringUpLateChild => starting::bring_up_late_child(run, agenda),
+        Step::IsUp => {
+            node.record.lock().caller_takes_failure &= node.is_stopping();
+            Some(agenda)
+        }
         Step::Init => starting::init(run, agenda),
         Step::Start => starting::start(run, agenda),
         Step::Reach(state, added) => starting::reach(run, agenda, state, added),
         Step::PlanStop => stopping::plan_stop(run, agenda),
         Step::Drain => stopping::drain(run, agenda),
         Step::RefuseOutsiders => stopping::refuse_outsiders(run, agenda),
+        Step::CloseTenancies => stopping::close_tenancies(run, agenda),
+        Step::RevokeTenancies => stopping::revoke_tenancies(run, agenda),
         Step::AwaitIdle(wait) => {
             return match stopping::await_idle(run, agenda, wait) {
                 Duration::ZERO => StepOutcome::Done,
@@ -79,48 +92,58 @@ fn step(tree: &Tree, runner: u64) -> StepOutcome {
         Step::Close => stopping::hand_over(run, agenda, |own| own.close()),
         Step::Stop => stopping::stop(run, agenda),
         Step::AfterStop => stopping::after_stop(run, agenda),
-        Step::Rebuild => supervising::rebuild(run, agenda),
-        Step::Notify(listener, from, to) => {
-            let notify = move || listener.notify(&run.node.path(), from, to);
-            run.call(agenda, Phase::Listener, || catch_panic(notify))
+        Step::Build(origin) => supervising::build(run, agenda, origin),
+        Step::ReleaseHeld => supervising::release_held(run, agenda),
+        Step::Notify(listener) => {
+            run.call(agenda, Phase::Listener, || catch_panic(move || listener.deliver()))
         }
         Step::DropListeners => {
             let listeners = mem::take(&mut node.record.lock().extras().listeners);
-            let remove = move || listeners.iter().for_each(|listener| listener.remove());
-            run.call(agenda, Phase::Listener, || catch_panic(remove))
+            let close = move || listeners.iter().for_each(|listener| listener.close());
+            run.call(agenda, Phase::Listener, || catch_panic(close))
         }
-        Step::EndOperation => end_operation(run, agenda),
+        Step::Fork(branches) => {
+            agenda.operations.fork(runner, branches);
+            Some(agenda)
+        }
     };
-    in_charge.map_or(StepOutcome::Over, |_| StepOutcome::Done)
+    in_charge.map_or(StepOutcome::LeftBehind, |_| StepOutcome::Done)
 }
 
-fn end_operation<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
-    agenda.done += 1;
-    match run.node.stopped_by() {
-        None => run.node.record.lock().caller_takes_failure = false,
-        Some(operation) => agenda.finished = run.node.is_root() && operation == agenda.done,
+fn end_operation(tree: &Tree, mut agenda: Locked<'_>, runner: u64, operation: u64) {
+    let ended = agenda.operations.end(runner);
+    let is_stop_of_root = |top: &Node| top.is_root() && top.stopped_by() == Some(operation);
+    agenda.finished |= ended.as_ref().is_some_and(|ended| is_stop_of_root(&ended.top));
+    // Nodes hold the tree, and may own a user's values.
+    let rebuilds = agenda.finished.then(|| mem::take(&mut agenda.rebuilds));
+    if agenda.operations.is_empty() {
+        // The watchdog has no deadline to wake for any more, and spare runners end.
+        tree.runtime.watchdog.notify();
+        tree.runtime.runner.notify();
     }
-    // Only rebuilds can be left. Their nodes hold the tree, and are dropped outside its lock.
-    let unwanted =
-        agenda.finished.then(|| (mem::take(&mut agenda.rebuilds), mem::take(&mut agenda.steps)));
-    // The watchdog has no deadline to wake for any more.
-    if agenda.finished || (agenda.steps.is_empty() && agenda.watchdog_wakes != Time::NEVER) {
-        run.tree.runtime.watchdog.notify();
-    }
-    drop((agenda, unwanted));
-    run.tree.changed.notify();
-    Some(run.tree.agenda.lock())
+    drop((agenda, ended, rebuilds));
+    tree.changed.notify();
 }
 
 impl Actor for Tree {
-    fn step(&self, _: u64) -> bool {
-        let _role = role(self).enter();
-        self.agenda.lock().issue_due_rebuilds(self.runtime.now());
-        let outcome = step(self, 0);
-        if let StepOutcome::NothingUntil(time) = outcome {
-            self.agenda.lock().next_look = time;
+    /// The seed picks among the operations that are ready.
+    fn step(&self, pick: u64) -> bool {
+        let _role = Role::new(&self.runtime, None, Duty::Hooks(0)).enter();
+        let mut agenda = self.agenda.lock();
+        agenda.issue_due_rebuilds(self.runtime.now());
+        agenda.next_look = Time::NEVER;
+        let ready = agenda.operations.ready_count();
+        for tried in 0..ready {
+            // Those that have been tried are put back at the front.
+            let place = tried + (pick % (ready - tried) as u64) as usize;
+            let Some(operation) = agenda.operations.take(SIMULATED, place) else { break };
+            let outcome = step(self, agenda, SIMULATED, operation);
+            agenda = self.agenda.lock();
+            agenda.operations.put_back(SIMULATED);
+            let StepOutcome::NothingUntil(time) = outcome else { return true };
+            agenda.next_look = agenda.next_look.min(time);
         }
-        matches!(outcome, StepOutcome::Done)
+        false
     }
 
     fn next_time(&self) -> Time {

@@ -10,7 +10,7 @@ use crate::tree::{Member, Tree};
 
 /// A part of a daemon. The author writes hooks, all optional; the framework owns the state.
 ///
-/// Hooks run one at a time on the tree's runner thread, each at most once. A service's `init` and
+/// A service's hooks run on the tree's runner threads, each at most once. A service's `init` and
 /// `start` run before its children's, and its `drain` and `stop` after theirs. An error or a panic
 /// in a hook fails the service, which stops the tree.
 #[doc(alias = "AbstractService")]
@@ -56,6 +56,12 @@ pub trait Service: Send + 'static {
         Vec::new()
     }
 
+    /// Whether the children may init, start and stop side by side, because none needs another. It is
+    /// read once.
+    fn has_independent_children(&self) -> bool {
+        false
+    }
+
     /// The engine that this service is, for a type that wraps an [`Engine`] to give it a name and
     /// methods of its own. It is read once.
     fn engine(&self) -> Option<EngineRef> {
@@ -90,6 +96,10 @@ impl Service for Box<dyn Service> {
 
     fn take_children(&mut self) -> Vec<Box<dyn Service>> {
         (**self).take_children()
+    }
+
+    fn has_independent_children(&self) -> bool {
+        (**self).has_independent_children()
     }
 
     fn engine(&self) -> Option<EngineRef> {
@@ -164,8 +174,12 @@ pub(crate) fn build_node(
     }
     let children = if too_deep { Vec::new() } else { service.take_children() };
     let (engine, deadlines) = (service.engine().map(LifeCycle::new), service.deadlines());
+    let has_independent_children = service.has_independent_children();
     let hooks = Box::new(ServiceHooks { service, tree: tree.clone() });
     let node = Node::new(family, name, deadlines, hooks);
+    if has_independent_children {
+        node.record.lock().extras().has_independent_children = true;
+    }
     if let Some(engine) = engine {
         let owner = Arc::downgrade(&node);
         engine.parts().identity.attach(&tree.runtime, node.path(), owner);

@@ -5,27 +5,41 @@ use std::sync::Arc;
 use creel_core::Actor;
 use creel_engine::LifeCycle;
 
-use crate::agenda::{Agenda, Step};
+use crate::agenda::Agenda;
 use crate::error::Phase;
 use crate::node::{Hook, Life, Node};
 use crate::simulated::SimulatedEngine;
 use crate::state::ServiceState;
+use crate::step::Step;
 use crate::step_run::{InCharge, Locked, StepRun};
 
 /// Whether a stop keeps this node from coming up.
-fn is_cut_short(node: &Arc<Node>, agenda: &Agenda) -> bool {
+fn is_cut_short(run: &StepRun<'_>, agenda: &Agenda) -> bool {
+    let node = run.node;
     let start_goes_on = || {
         // A late child's failure goes only to its caller, and leaves `start_goes_on` set.
         let has_failed = node.ancestry().any(|node| node.failure().is_some());
-        agenda.start_goes_on && node.stopped_by() == node.root().stopped_by() && !has_failed
+        let request = agenda
+            .operations
+            .find(run.operation)
+            .and_then(|own| agenda.operations.find(own.request));
+        let is_rebuild = request.is_some_and(|own| {
+            !agenda.root_operations.contains(&Some(own.request))
+                && own.top.with_supervision(|_| ()).is_some()
+                && own.top.record.lock().has_reached(ServiceState::Started)
+        });
+        agenda.start_goes_on
+            && node.stopped_by() == node.root().stopped_by()
+            && !has_failed
+            && !is_rebuild
     };
     node.is_stopping() && !start_goes_on()
 }
 
 pub(crate) fn bring_up_late_child<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
     match run.node.parent().map(|parent| parent.state()) {
-        Some(ServiceState::Inited) => agenda.push_next(run.node, Step::Init),
-        Some(ServiceState::Started) => agenda.push_next(run.node, Step::Start),
+        Some(ServiceState::Inited) => run.push_next(&mut agenda, run.node, Step::Init),
+        Some(ServiceState::Started) => run.push_next(&mut agenda, run.node, Step::Start),
         _ => {}
     }
     Some(agenda)
@@ -33,7 +47,7 @@ pub(crate) fn bring_up_late_child<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>)
 
 pub(crate) fn init<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
     let node = run.node;
-    if is_cut_short(node, &agenda) {
+    if is_cut_short(run, &agenda) {
         return Some(agenda);
     }
     let mut record = node.record.lock();
@@ -52,13 +66,13 @@ pub(crate) fn init<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
 
 pub(crate) fn start<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
     let node = run.node;
-    if is_cut_short(node, &agenda) {
+    if is_cut_short(run, &agenda) {
         return Some(agenda);
     }
     let record = node.record.lock();
     if record.life == Life::Built {
-        agenda.push_next(node, Step::Start);
-        agenda.push_next(node, Step::Init);
+        run.push_next(&mut agenda, node, Step::Start);
+        run.push_next(&mut agenda, node, Step::Init);
     }
     if record.state != ServiceState::Inited {
         return Some(agenda);
@@ -91,18 +105,20 @@ fn bring_up_children<'a>(
 ) -> InCharge<'a> {
     let mut record = run.node.record.lock();
     record.advance(Life::Inited);
-    let (children, added) = (record.children(), record.children_ever_added());
+    let ((children, forks), added) = (record.children_and_forks(), record.children_ever_added());
     let has_failed = record.failure().is_some();
     drop(record);
     if children.is_empty() && !has_failed {
-        let now = agenda.returned.unwrap_or(run.now);
-        agenda.set_state(run.node, state, now);
+        run.set_state(&mut agenda, state);
         return Some(agenda);
     }
-    agenda.push_next(run.node, Step::Reach(state, added));
-    for child in children.iter().rev() {
-        agenda
-            .push_next(child, if state == ServiceState::Inited { Step::Init } else { Step::Start });
+    run.push_next(&mut agenda, run.node, Step::Reach(state, added));
+    let step = || if state == ServiceState::Inited { Step::Init } else { Step::Start };
+    if forks {
+        let branches = children.into_iter().map(|child| (child.clone(), [(child, step())].into()));
+        run.push_next(&mut agenda, run.node, Step::Fork(branches.collect()));
+    } else {
+        children.iter().rev().for_each(|child| run.push_next(&mut agenda, child, step()));
     }
     Some(agenda)
 }
@@ -114,7 +130,7 @@ pub(crate) fn reach<'a>(
     children_added: u64,
 ) -> InCharge<'a> {
     let node = run.node;
-    if is_cut_short(node, &agenda) {
+    if is_cut_short(run, &agenda) {
         // The node has still come up, if the stop came only after the last hook below it had ended.
         let children = node.record.lock().children();
         let first = node.failure();
@@ -127,6 +143,6 @@ pub(crate) fn reach<'a>(
     } else if node.record.lock().children_ever_added() != children_added {
         return bring_up_children(run, agenda, state);
     }
-    agenda.set_state(node, state, run.now);
+    run.set_state(&mut agenda, state);
     Some(agenda)
 }

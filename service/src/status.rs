@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use creel_core::{chain_text, one_line, short_type_name};
 use creel_engine::{Activity, EngineStatus};
@@ -8,6 +9,7 @@ use creel_engine::{Activity, EngineStatus};
 use crate::error::{Failure, Phase};
 use crate::node::Node;
 use crate::state::ServiceState;
+use crate::supervision::LastFailure;
 use crate::tree::Member;
 
 /// A snapshot of a service and those below it. It prints as a tree and, with the `serde` feature,
@@ -32,47 +34,93 @@ pub struct Status {
     pub failure: Option<String>,
     /// Its counters and running callbacks, if it is an engine.
     pub engine: Option<EngineStatus>,
-    /// If it is a supervisor: the summed counters of the engines that it has replaced, by path.
-    pub replaced_engines: BTreeMap<String, EngineStatus>,
+    /// Its restarts, if it is a supervisor that has been inited.
+    pub supervisor: Option<SupervisorStatus>,
     /// Its children, in order.
     pub children: Vec<Status>,
 }
 
+/// What a [`Supervisor`](crate::Supervisor) has done, and plans.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct SupervisorStatus {
+    /// False while it is switched off, and once its child has been removed.
+    pub wants_child: bool,
+    /// How often it has rebuilt its child after a failure.
+    pub restarts: u64,
+    /// The failure of the last child that failed.
+    pub last_failure: Option<String>,
+    /// How long until the next child is built, while it waits out a backoff.
+    pub next_try: Option<Duration>,
+    /// The summed counters of the engines in its earlier children, by path.
+    pub replaced_engines: BTreeMap<String, EngineStatus>,
+}
+
+impl SupervisorStatus {
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let off = (!self.wants_child).then(|| "off".to_owned());
+        let restarts = (self.restarts > 0).then(|| format!("restarts {}", self.restarts));
+        let next_try = self.next_try.map(|time| format!("next try in {time:.1?}"));
+        let last_failure = self.last_failure.as_ref().map(|text| format!("last failure: {text}"));
+        [off, restarts, next_try, last_failure].into_iter().flatten()
+    }
+}
+
 impl Status {
     pub(crate) fn of(Member { tree, node }: &Member) -> Status {
-        let running = tree.agenda.lock().running.as_ref().map(|step| {
+        let agenda = tree.agenda.lock();
+        let steps =
+            agenda.operations.iter().filter_map(|(_, operation)| operation.running.as_ref());
+        let running = steps.map(|step| {
             let what = match step.phase {
                 Phase::Idle | Phase::Handover | Phase::Listener => step.phase.to_string(),
                 hook => format!("the {hook} hook"),
             };
             let elapsed = tree.runtime.deadline_now() - step.since;
-            (step.node.clone(), Activity::new(what, tree.thread_name("runner"), elapsed))
+            (step.node.path(), Activity::new(what, tree.thread_name("runner"), elapsed))
         });
-        Status::below(node, running.as_ref())
+        let running = running.collect();
+        drop(agenda);
+        Status::below(node, &running)
     }
 
-    fn below(node: &Arc<Node>, running: Option<&(Arc<Node>, Activity)>) -> Status {
+    fn below(node: &Arc<Node>, running: &BTreeMap<String, Activity>) -> Status {
         let path = node.path();
         let engine = node.engine().map(|engine| engine.status());
         let record = node.record.lock();
         let (state, children, extras) = (record.state, record.children(), record.extras.as_ref());
         let engine = engine.or_else(|| extras?.last_status.clone());
-        let replaced_engines = extras.map(|own| own.replaced_engines.clone()).unwrap_or_default();
+        let supervision = extras.and_then(|own| own.supervision.as_ref());
+        let last_failure = supervision.and_then(|own| own.last_failure.clone());
+        let mut supervisor = supervision.map(|own| SupervisorStatus {
+            wants_child: own.wants_child,
+            restarts: own.restarts,
+            last_failure: None,
+            next_try: own
+                .next_try
+                .filter(|_| !node.is_stopping())
+                .map(|key| key.time() - node.runtime().now()),
+            replaced_engines: own.replaced_engines.clone(),
+        });
         drop(record);
+        supervisor
+            .iter_mut()
+            .for_each(|own| own.last_failure = last_failure.as_ref().map(LastFailure::to_text));
         let first = node.failure();
         let mut failures = first.iter().chain(first.iter().flat_map(Failure::later));
         let failure = failures.find(|failure| failure.path() == path);
         Status {
             name: node.name.to_string(),
-            path,
             state,
             stopping: node.is_stopping() && state != ServiceState::Stopped,
-            hook: running.filter(|(of, _)| Arc::ptr_eq(of, node)).map(|(_, hook)| hook.clone()),
+            hook: running.get(&path).cloned(),
+            path,
             blockers: node.blockers(true),
             failure: failure
                 .map(|failure| format!("{}: {}", failure.phase(), chain_text(failure.cause()))),
             engine,
-            replaced_engines,
+            supervisor,
             children: children.iter().map(|child| Status::below(child, running)).collect(),
         }
     }
@@ -91,6 +139,7 @@ impl Status {
         let callbacks = self.engine.iter().flat_map(|engine| &engine.running);
         notes.extend(self.hook.iter().chain(callbacks).map(|what| format!("running {what}")));
         notes.extend(self.blockers.iter().map(|blocker| format!("blocked by {blocker}")));
+        notes.extend(self.supervisor.iter().flat_map(SupervisorStatus::notes));
         let Some(engine) = &self.engine else { return notes };
         let stats = &engine.totals;
         let mut line = format!("accepted {}, finished {}", stats.accepted, stats.finished);

@@ -1,14 +1,18 @@
 //! The frame around one step: its deadline, and the calls of user code.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::MutexGuard;
 use creel_core::{Time, catch, dispose};
 
-use crate::agenda::{Agenda, RunningStep};
+use crate::agenda::Agenda;
 use crate::error::Phase;
-use crate::node::{Hook, Hooks, Life, Node};
+use crate::node::{Extras, Hook, Hooks, Life, Node};
+use crate::operations::RunningStep;
+use crate::state::ServiceState;
+use crate::step::Step;
 use crate::threads;
 use crate::tree::Tree;
 
@@ -23,9 +27,25 @@ pub(crate) struct StepRun<'a> {
     pub(crate) node: &'a Arc<Node>,
     pub(crate) now: Time,
     pub(crate) runner: u64,
+    pub(crate) operation: u64,
 }
 
 impl<'a> StepRun<'a> {
+    /// Makes `step` the operation's next. So steps are pushed in the reverse of their order.
+    pub(crate) fn push_next(&self, agenda: &mut Agenda, node: &Arc<Node>, step: Step) {
+        agenda.steps(self.operation).push_front((node.clone(), step));
+    }
+
+    /// When the step's hook returned or, if it had none, when the step began.
+    pub(crate) fn latest_time(&self, agenda: &mut Agenda) -> Time {
+        agenda.operations.get(self.operation).returned.unwrap_or(self.now)
+    }
+
+    pub(crate) fn set_state(&self, agenda: &mut Agenda, state: ServiceState) {
+        let now = self.latest_time(agenda);
+        agenda.set_state(self.operation, self.node, state, now);
+    }
+
     /// Marks the step as under way, which puts it under a deadline.
     pub(crate) fn begin(&self, agenda: &mut Agenda, phase: Phase) {
         let share = self.node.budget().map(|budget| budget.next_share());
@@ -38,7 +58,8 @@ impl<'a> StepRun<'a> {
             _ => share.unwrap_or(self.node.deadlines.stop),
         };
         let (node, since, deadline) = (self.node.clone(), self.now, self.now + allowed);
-        agenda.running = Some(RunningStep { node, phase, since, allowed, deadline });
+        let step = RunningStep { node, phase, since, allowed, deadline, is_logged_as_slow: false };
+        agenda.operations.get(self.operation).running = Some(step);
         if deadline < agenda.watchdog_wakes {
             agenda.watchdog_wakes = deadline;
             self.tree.runtime.watchdog.notify();
@@ -55,11 +76,12 @@ impl<'a> StepRun<'a> {
         self.begin(&mut agenda, phase);
         drop(agenda);
         catch(code).unwrap_or_else(|cause| self.node.fail(phase, cause));
-        let mut agenda =
-            Some(self.tree.agenda.lock()).filter(|agenda| agenda.runner == self.runner)?;
+        let mut agenda = Some(self.tree.agenda.lock())
+            .filter(|agenda| agenda.operations.has_runner(self.runner))?;
         let now = self.tree.runtime.deadline_now();
         self.node.budget().iter().for_each(|budget| budget.charge(self.now, now));
-        (agenda.running, agenda.returned) = (None, Some(now));
+        let operation = agenda.operations.get(self.operation);
+        (operation.running, operation.returned) = (None, Some(now));
         Some(agenda)
     }
 
@@ -90,8 +112,11 @@ impl<'a> StepRun<'a> {
             catch(|| hooks.call(Hook::Stop, self.node)).unwrap_or_else(fail);
         }
         threads::join_all(self.node);
-        let supervision = self.node.record.lock().extras.as_mut().map(|own| own.supervision.take());
-        dispose(supervision).unwrap_or_else(fail);
+        let take = |own: &mut Box<Extras>| (own.build_child.take(), mem::take(&mut own.provided));
+        let (build_child, provided) =
+            self.node.record.lock().extras.as_mut().map(take).unwrap_or_default();
+        dispose(build_child).unwrap_or_else(fail);
+        dispose(provided).unwrap_or_else(fail);
         dispose(hooks).unwrap_or_else(fail);
     }
 }

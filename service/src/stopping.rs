@@ -7,46 +7,86 @@ use std::time::Duration;
 use creel_core::{Duty, catch_panic, wait_until};
 use creel_engine::LifeCycle;
 
-use crate::agenda::Step;
 use crate::error::Phase;
 use crate::idle::IdleWait;
-use crate::node::{EngineTiming, Hook, Life, Node};
+use crate::node::{EngineTiming, Hook, Life, Node, Record};
 use crate::state::ServiceState;
+use crate::step::{Step, Steps};
 use crate::step_run::{InCharge, Locked, StepRun};
 use crate::token::StopToken;
-use crate::{supervising, threads};
+use crate::{supervising, tenancies, threads};
 
 /// The longest that a stop waits for the logger to take its last lines.
 const LOGGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Lays out a stop. Within each part, services come in the reverse of their order of starting.
 pub(crate) fn plan_stop<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
-    // Each step that is pushed comes before those pushed so far, so read this from the bottom up.
-    let (top, mut started, mut engines) = (run.node, Vec::new(), Vec::new());
-    agenda.push_next(top, Step::AfterStop);
-    top.walk(&mut |node, record| {
-        if record.life >= Life::Stopping {
-            return;
-        }
-        agenda.push_next(node, Step::Stop);
+    let (top, mut engines, mut stops) = (run.node, Vec::new(), Steps::new());
+    lay_out(top, &mut stops, &mut |node, record, steps| {
         if record.engine().is_some() {
-            agenda.push_next(node, Step::Close);
-            agenda.push_next(node, Step::AwaitIdle(IdleWait::to_close(node)));
+            steps.push_back((node.clone(), Step::AwaitIdle(IdleWait::to_close(node))));
+            steps.push_back((node.clone(), Step::Close));
             engines.push(node.clone());
         }
-        started.extend((record.state == ServiceState::Started).then(|| node.clone()));
+        steps.push_back((node.clone(), Step::Stop));
     });
+    let await_idle = || (top.clone(), Step::AwaitIdle(IdleWait::for_all(top, &engines)));
+    let steps = agenda.steps(run.operation);
+    lay_out(top, steps, &mut |node, record, steps| {
+        if record.extras.as_ref().is_some_and(|extras| extras.supervision.is_some()) {
+            steps.push_back((node.clone(), Step::ReleaseHeld));
+        }
+        if record.state == ServiceState::Started {
+            steps.push_back((node.clone(), Step::Drain));
+        }
+    });
+    steps.extend(engines.iter().map(|node| (node.clone(), Step::RefuseOutsiders)));
+    steps.push_back((top.clone(), Step::CloseTenancies));
+    steps.push_back(await_idle());
+    steps.extend(engines.iter().map(|node| (node.clone(), Step::HandOver { force: true })));
     // `on_unfinished` may give work to another engine, so a second wait follows the hand-over.
-    agenda.push_next(top, Step::AwaitIdle(IdleWait::for_all(&engines)));
-    engines.iter().for_each(|node| agenda.push_next(node, Step::HandOver { force: true }));
-    agenda.push_next(top, Step::AwaitIdle(IdleWait::for_all(&engines)));
-    engines.iter().for_each(|node| agenda.push_next(node, Step::RefuseOutsiders));
-    started.iter().for_each(|node| agenda.push_next(node, Step::Drain));
+    steps.push_back(await_idle());
+    steps.push_back((top.clone(), Step::RevokeTenancies));
+    steps.append(&mut stops);
+    steps.push_back((top.clone(), Step::AfterStop));
+    Some(agenda)
+}
+
+/// Adds the steps that `own_steps` gives each service that has yet to stop: the children's in reverse
+/// order or side by side, and then the parent's.
+fn lay_out(
+    node: &Arc<Node>,
+    steps: &mut Steps,
+    own_steps: &mut impl FnMut(&Arc<Node>, &Record, &mut Steps),
+) {
+    let (children, forks) = node.record.lock().children_and_forks();
+    let mut branches = Vec::new();
+    for child in children.into_iter().rev() {
+        let mut branch = Steps::new();
+        lay_out(&child, if forks { &mut branch } else { steps }, own_steps);
+        branches.extend((!branch.is_empty()).then_some((child, branch)));
+    }
+    steps.extend((!branches.is_empty()).then(|| (node.clone(), Step::Fork(branches))));
+    let record = node.record.lock();
+    if record.life < Life::Stopping {
+        own_steps(node, &record, steps);
+    }
+}
+
+pub(crate) fn close_tenancies<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+    tenancies::outside(run.node).iter().for_each(|(.., tenancy)| tenancy.refuse_outsiders());
+    Some(agenda)
+}
+
+/// After this and the wait that follows it, no handler of the subtree runs beside a `stop` hook.
+pub(crate) fn revoke_tenancies<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+    tenancies::revoke(run.node, None);
+    run.push_next(&mut agenda, run.node, Step::AwaitIdle(IdleWait::for_all(run.node, &[])));
     Some(agenda)
 }
 
 pub(crate) fn drain<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
-    let _role = threads::role_for(run.node, Duty::Drain).enter();
+    let _role = threads::role_for(run.node, Duty::Drain(run.operation)).enter();
     run.call_hook(agenda, Phase::Drain, |hooks| hooks.call(Hook::Drain, run.node))
 }
 
@@ -67,21 +107,34 @@ pub(crate) fn await_idle(
     mut agenda: Locked<'_>,
     mut wait: Box<IdleWait>,
 ) -> Duration {
-    if agenda.running.is_none() {
+    if agenda.operations.get(run.operation).running.is_none() {
         run.begin(&mut agenda, Phase::Idle);
     }
     drop(agenda);
     let next_look = wait.look(run.now);
     let mut agenda = run.tree.agenda.lock();
     let Some(next_look) = next_look else {
-        agenda.running = None;
+        agenda.operations.get(run.operation).running = None;
         return Duration::ZERO;
     };
-    agenda.push_next(run.node, Step::AwaitIdle(wait));
-    // A callback may be waiting for a halted engine's room, reply or job.
-    let wants = |node: &&Arc<Node>| node.engine().is_some_and(|own| own.wants_hand_over());
-    let wanted: Vec<_> = agenda.engines.iter().filter(wants).cloned().collect();
-    wanted.iter().for_each(|node| agenda.push_next(node, Step::HandOver { force: false }));
+    run.push_next(&mut agenda, run.node, Step::AwaitIdle(wait));
+    // A callback may be waiting for a halted engine's room, reply or job. No other runner is at work
+    // on an engine of this subtree, or on one whose own stop waits for this operation.
+    let own = agenda.operations.get(run.operation);
+    let (top, request) = (own.top.clone(), own.request);
+    let wants = |node: &&Arc<Node>| {
+        let stop = node
+            .stopped_by()
+            .filter(|&stop| stop != request)
+            .and_then(|stop| agenda.operations.find(stop));
+        (node.is_within(&top) || stop.is_some_and(|stop| top.is_within(&stop.top)))
+            && node.engine().is_some_and(|own| own.wants_hand_over())
+    };
+    let wanted: Vec<_> =
+        agenda.engines.iter().filter(|node| node.is_stopping()).filter(wants).cloned().collect();
+    wanted
+        .iter()
+        .for_each(|node| run.push_next(&mut agenda, node, Step::HandOver { force: false }));
     if wanted.is_empty() { next_look } else { Duration::ZERO }
 }
 
@@ -104,8 +157,8 @@ pub(crate) fn stop<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
         run.stop_service(hooks, init_was_entered);
         Ok(())
     })?;
-    let now = agenda.returned.unwrap_or(run.now);
-    agenda.mark_stopped(run.node, now);
+    let now = run.latest_time(&mut agenda);
+    agenda.mark_stopped(run.operation, run.node, now);
     Some(agenda)
 }
 

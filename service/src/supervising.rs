@@ -5,82 +5,102 @@ use std::sync::Arc;
 use creel_core::{catch, log_warn};
 
 use crate::error::Phase;
-use crate::node::{Node, Origin, Record};
+use crate::node::{Life, Node, Origin};
+use crate::state::ServiceState;
+use crate::step::Step;
 use crate::step_run::{InCharge, Locked, StepRun};
-use crate::supervision::Supervision;
+use crate::supervision::LastFailure;
+use crate::tenancies;
 
-/// How many paths a supervisor keeps the counters of.
-const MAX_REPLACED_ENGINES: usize = 1_000;
-
-/// Takes a stopped child out of `parent`. If it failed under a supervisor, it is replaced.
+/// Takes a stopped child out of `parent`. If it failed under a supervisor, a rebuild is planned.
 pub(crate) fn leave<'a>(
     run: &StepRun<'a>,
     mut agenda: Locked<'a>,
     parent: &Arc<Node>,
 ) -> InCharge<'a> {
-    let child = run.node;
-    let failure = {
-        let record = child.record.lock();
-        let is_supervised = record.origin != Origin::Added && !record.caller_takes_failure;
-        record.failure().filter(|_| is_supervised).cloned()
-    };
+    let (child, now) = (run.node, run.tree.runtime.now());
     let mut engines = Vec::new();
-    if failure.is_some() {
+    if child.record.lock().origin != Origin::Added {
         child.walk(&mut |node, record| {
             let Some(extras) = &record.extras else { return };
-            engines.extend(extras.replaced_engines.clone());
+            engines.extend(extras.supervision.iter().flat_map(|own| own.replaced_engines.clone()));
             engines.extend(extras.last_status.clone().map(|status| (node.path(), status)));
         });
     }
+    let record = child.record.lock();
+    let is_replaced = record.stop.as_ref().is_some_and(|stop| stop.is_replaced);
+    let failure = record.failure().filter(|_| is_replaced).cloned();
+    let uptime = run.now - record.reached[ServiceState::Started as usize - 1];
+    drop(record);
+
+    // One lock for both, so that a status counts the child's engines exactly once.
     let mut record = parent.record.lock();
     let extras = record.extras();
     extras.children.remove(child);
-    let Some((failure, supervision)) = failure.zip(extras.supervision.as_mut()) else {
-        return Some(agenda);
-    };
-    for (path, status) in engines {
-        let sums = &mut extras.replaced_engines;
-        if sums.len() < MAX_REPLACED_ENGINES || sums.contains_key(&path) {
-            sums.entry(path).or_default().absorb(&status);
-        }
+    let Some(supervision) = &mut extras.supervision else { return Some(agenda) };
+    engines.into_iter().for_each(|(path, status)| supervision.add_replaced_engine(path, &status));
+    let Some(failure) = failure else { return Some(agenda) };
+    let earlier = supervision.last_failure.replace(LastFailure::Whole(failure.clone()));
+    let wants_child = supervision.wants_child && !parent.is_stopping();
+    let backoff = wants_child.then(|| supervision.after_failure(failure, uptime, now));
+    if let Some(Ok(backoff)) = backoff {
+        supervision.next_try = Some(agenda.rebuilds.insert(now + backoff, parent.clone()));
     }
-    supervision.last_failure.get_or_insert_with(|| failure.clone());
-    if parent.is_stopping() {
-        return Some(agenda);
-    }
-    let now = run.tree.runtime.now();
-    let backoff = supervision.after_failure(failure, now);
-    drop(record);
+    drop((record, agenda, earlier));
     match backoff {
-        Ok(backoff) => {
-            agenda.rebuilds.insert(now + backoff, parent.clone());
-            drop(agenda);
+        Some(Ok(backoff)) => {
             run.tree.runtime.watchdog.notify();
             log_warn!("`{}` is rebuilt in {backoff:?}", child.path());
         }
-        Err(spent) => {
-            drop(agenda);
-            parent.fail(Phase::Run, spent.into());
-        }
+        Some(Err(spent)) => parent.fail(Phase::Run, spent.into()),
+        None => {}
     }
     Some(run.tree.agenda.lock())
 }
 
-fn supervision(record: &mut Record) -> Option<&mut Supervision> {
-    record.extras().supervision.as_mut()
-}
-
-pub(crate) fn rebuild<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
-    let record = &run.node.record;
-    if run.node.is_stopping() {
+/// Calls the supervisor's factory, and brings the new child up.
+pub(crate) fn build<'a>(run: &StepRun<'a>, agenda: Locked<'a>, origin: Origin) -> InCharge<'a> {
+    let node = run.node;
+    // A child that was stopped by a call has stayed, and makes way now.
+    let children = node.record.lock().children();
+    let (stopped, living): (Vec<_>, _) =
+        children.into_iter().partition(|own| own.record.lock().life == Life::Ended);
+    let is_wanted = node.with_supervision(|own| own.wants_child && own.next_try.is_none());
+    if node.is_stopping() || is_wanted != Some(true) || !living.is_empty() {
         return Some(agenda);
     }
-    run.call(agenda, Phase::Start, || {
-        let last_failure = supervision(&mut record.lock()).map(|own| own.last_failure.take());
-        drop(last_failure);
-        let mut rebuild = supervision(&mut record.lock()).and_then(|own| own.rebuild.take());
-        let rebuilt = catch(|| rebuild.as_mut().map_or(Ok(()), |rebuild| rebuild()));
-        supervision(&mut record.lock()).into_iter().for_each(|own| own.rebuild = rebuild.take());
-        rebuilt
-    })
+    stopped.iter().for_each(|child| node.record.lock().extras().children.remove(child));
+    node.with_supervision(|own| own.restarts += u64::from(origin == Origin::Rebuilt));
+    let mut agenda = run.call(agenda, Phase::Start, || {
+        drop(stopped);
+        let text = node
+            .with_supervision(|own| own.last_failure.clone())
+            .flatten()
+            .map(|last| last.to_text());
+        let _whole = node.with_supervision(|own| {
+            std::mem::replace(&mut own.last_failure, text.map(LastFailure::Text))
+        });
+        let mut build_child = node.record.lock().extras().build_child.take();
+        let built = catch(|| build_child.as_mut().map_or(Ok(()), |build| build(origin)));
+        let mut record = node.record.lock();
+        if record.life < Life::Joined {
+            record.extras().build_child = build_child.take();
+        }
+        drop(record);
+        built
+    })?;
+    run.push_next(&mut agenda, node, Step::ReleaseHeld);
+    let children = node.record.lock().children();
+    children.iter().for_each(|child| run.push_next(&mut agenda, child, Step::BringUpLateChild));
+    Some(agenda)
+}
+
+pub(crate) fn release_held<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+    let children = run.node.record.lock().children();
+    let is_replaced =
+        |child: &Arc<Node>| child.record.lock().stop.as_ref().is_some_and(|stop| stop.is_replaced);
+    if run.node.is_stopping() || children.iter().any(|child| !is_replaced(child)) {
+        tenancies::release_held(run.node);
+    }
+    Some(agenda)
 }

@@ -2,13 +2,16 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use creel_core::sync::Mutex;
 use creel_core::sync::thread::{Builder, JoinHandle};
-use creel_core::{Duty, Owner, Reason, Role, WorkerId, catch, catch_panic, dispose};
+use creel_core::{Awaited, Blocked, Duty, Needs, Owner, Party, Reason, Role, Runtime, Tenancy};
+use creel_core::{WaitError, WaitKind, WorkerId, catch, catch_panic, dispose};
 
 use crate::error::{Phase, ServiceError};
 use crate::node::{Life, Node, Thread};
+use crate::tenancies;
 
 pub(crate) fn spawn(
     name: String,
@@ -34,14 +37,14 @@ pub(crate) fn shorten_os_name() {
 
 /// The role of a thread that works for this service.
 pub(crate) fn role_for(node: &Arc<Node>, duty: Duty) -> Role {
-    Role { runtime: node.runtime().clone(), owner: Some(node.clone()), duty }
+    Role::new(node.runtime(), Some(node.clone()), duty)
 }
 
 /// Spawns a tree thread that belongs to `node`, and fails it by an error or a panic.
 pub(crate) fn spawn_for(
     node: &Arc<Node>,
     name: String,
-    duty: Duty,
+    worker: Option<WorkerId>,
     body: impl FnOnce() -> anyhow::Result<()> + Send + 'static,
 ) -> Result<(), ServiceError> {
     if node.runtime().simulator().is_some() {
@@ -49,6 +52,12 @@ pub(crate) fn spawn_for(
         let cause = Arc::new(io::Error::new(io::ErrorKind::Unsupported, why));
         return Err(ServiceError::Spawn { thread: name, cause });
     }
+    static SPAWNED: AtomicU64 = AtomicU64::new(0);
+    let number = SPAWNED.fetch_add(1, Relaxed);
+    let (duty, party) = match worker {
+        Some(worker) => (Duty::Worker(worker), Party::Worker(worker)),
+        None => (Duty::Spawned(number), Party::Spawned(number)),
+    };
     // Shared, so that a failed spawn does not drop the user's closure under the lock.
     let body = Arc::new(Mutex::new(Some(body)));
     let run = {
@@ -72,12 +81,14 @@ pub(crate) fn spawn_for(
     let handle = Some(spawn(name.clone(), run)?);
     let threads = &mut record.extras().threads;
     threads.retain(Thread::is_running);
-    threads.push(Thread { name, handle });
+    threads.push(Thread { name, party, handle });
     Ok(())
 }
 
+/// A spawned thread is part of a cycle of waits only if its stop waits for it.
 fn is_refusal_by_stop(error: &anyhow::Error) -> bool {
     Reason::of(error) == Some(Reason::Stopped)
+        || error.chain().any(|link| link.downcast_ref() == Some(&WaitError::Deadlock))
         || matches!(error.downcast_ref(), Some(ServiceError::Stopping { .. }))
 }
 
@@ -86,10 +97,14 @@ pub(crate) fn join_all(node: &Node) {
     loop {
         let mut record = node.record.lock();
         let mut threads = record.extras.iter_mut().flat_map(|extras| &mut extras.threads);
-        let Some(handle) = threads.find_map(|thread| thread.handle.take()) else {
+        let Some((handle, thread)) = threads.find_map(|own| Some((own.handle.take()?, own.party)))
+        else {
             return record.advance(Life::Joined);
         };
         drop(record);
+        let needs = Box::new(move || Needs::All(vec![thread]));
+        let awaited = Awaited { what: format!("a thread of `{}`", node.path()), needs };
+        let _blocked = Role::party().map(|own| Blocked::new(own, WaitKind::Join, awaited, || ()));
         // A thread catches its own panics.
         let _ = handle.join();
         let mut record = node.record.lock();
@@ -99,6 +114,40 @@ pub(crate) fn join_all(node: &Node) {
 }
 
 impl Owner for Node {
+    fn runtime(&self) -> &Arc<Runtime> {
+        Node::runtime(self)
+    }
+
+    fn parent(&self) -> Option<Arc<dyn Owner>> {
+        Some(Node::parent(self)?)
+    }
+
+    fn runners(self: Arc<Self>) -> Vec<Party> {
+        self.family.tree.runners(&self)
+    }
+
+    fn tenancy(
+        self: Arc<Self>,
+        engine: u64,
+        new: &dyn Fn() -> Arc<dyn Tenancy>,
+    ) -> Arc<dyn Tenancy> {
+        let mut record = self.record.lock();
+        let has_revoked = record.stop.as_ref().is_some_and(|stop| stop.has_revoked);
+        let all = &mut record.extras().tenancies;
+        if let Some(known) = all.get(&engine) {
+            return known.clone();
+        }
+        if all.len().is_power_of_two() {
+            all.retain(|_, tenancy| tenancy.is_open());
+        }
+        let tenancy = all.entry(engine).or_insert_with(new).clone();
+        drop(record);
+        if has_revoked && tenancies::outlives(&*tenancy, &self) {
+            tenancy.revoke(None);
+        }
+        tenancy
+    }
+
     fn is_stopping(&self) -> bool {
         Node::is_stopping(self)
     }
@@ -117,6 +166,6 @@ impl Owner for Node {
         worker: WorkerId,
         body: Box<dyn FnOnce() + Send>,
     ) -> anyhow::Result<()> {
-        Ok(spawn_for(&self, name, Duty::Worker(worker), || catch_panic(body))?)
+        Ok(spawn_for(&self, name, Some(worker), || catch_panic(body))?)
     }
 }

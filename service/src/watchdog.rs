@@ -1,20 +1,25 @@
-//! The thread that watches the runner's deadlines, times backoffs and samples busy engines. It runs
-//! no user code, and sleeps without a timeout while the tree is idle.
+//! The thread that watches the runners' deadlines, adds runners, times backoffs and samples busy
+//! engines. It runs no user code, and sleeps without a timeout while the tree is idle.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Duty, Role, Time, log_error};
+use creel_core::{Duty, Role, Time, log_error, log_warn};
 
-use crate::agenda::RunningStep;
+use crate::agenda::Agenda;
 use crate::error::{Failure, Overrun, Phase};
-use crate::node::Requests;
 use crate::state::ServiceState;
-use crate::step_run::Locked;
 use crate::tree::{Member, Tree};
 use crate::{runner, threads};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(25);
+/// A hook that takes this long is logged.
+const SLOW_HOOK: Duration = Duration::from_secs(10);
+/// Beyond so many runners, another is added only if no operation has ended for [`STALL`]. So
+/// thousands of quick operations do not get a thread each.
+const FEW_RUNNERS: usize = 4;
+const STALL: Duration = Duration::from_millis(1);
+const MAX_RUNNERS: usize = 1024;
 
 /// Sees to it that somebody works through the agenda.
 pub(crate) fn ensure_threads(Member { tree, node }: &Member) {
@@ -22,39 +27,40 @@ pub(crate) fn ensure_threads(Member { tree, node }: &Member) {
     if tree.runtime.simulator().is_some() || std::mem::replace(&mut threads.are_spawned, true) {
         return;
     }
-    let own = tree.clone();
+    let (own, runner) = (tree.clone(), tree.agenda.lock().operations.add_runner());
     let spawned = threads::spawn(tree.thread_name("watchdog"), move || watch(&own));
     let spawned = spawned.map(|watchdog| threads.watchdog = Some(watchdog));
     drop(threads);
-    if let Err(error) = spawned.and_then(|()| runner::spawn(tree, 0)) {
+    if let Err(error) = spawned.and_then(|()| runner::spawn(tree, runner)) {
         // The tree must stop all the same, so the caller walks it.
         node.root().fail(Phase::Init, error.into());
-        runner::run(tree, 0);
+        runner::run(tree, runner);
     }
 }
 
 fn watch(tree: &Arc<Tree>) {
     let runtime = &tree.runtime;
-    let _role = Role { runtime: runtime.clone(), owner: None, duty: Duty::Watchdog }.enter();
+    let _role = Role::new(runtime, None, Duty::Watchdog).enter();
     let mut watch = runtime.watchdog.watch();
-    let mut next_sample = Time::NEVER;
+    let (mut next_sample, mut next_runner) = (Time::NEVER, Time::ZERO);
     loop {
         let mut agenda = tree.agenda.lock();
         if agenda.finished {
             return;
         }
-        let now = runtime.deadline_now();
-        if let Some(late) = agenda.running.take_if(|step| step.deadline <= now) {
-            overrun(tree, agenda, &late, now);
-            continue;
-        }
         let now = runtime.now();
         agenda.issue_due_rebuilds(now);
-        let deadline = agenda.running.as_ref().map_or(Time::NEVER, |step| step.deadline);
-        agenda.watchdog_wakes = deadline;
-        let next_rebuild = agenda.rebuilds.next_time();
+        let (stuck, next_warning) = look_at_steps(&mut agenda, runtime.deadline_now());
+        let runner_due = runner_due(&agenda).max(next_runner);
+        let new_runner = (runner_due <= now).then(|| agenda.operations.add_runner());
+        let (deadline, next_rebuild) = (agenda.watchdog_wakes, agenda.rebuilds.next_time());
         let engines = (next_sample <= now).then(|| agenda.engines.clone());
         drop(agenda);
+        stuck.iter().for_each(|runner| drop(tree.threads.lock().runners.remove(runner)));
+        if let Some(runner) = new_runner {
+            next_runner = if add_runner(tree, runner) { Time::ZERO } else { now + SLOW_HOOK };
+            continue;
+        }
         if let Some(engines) = engines {
             let engines = engines.iter().filter_map(|node| node.engine());
             runtime.sample(|| engines.filter(|engine| engine.sample()).count() > 0);
@@ -63,32 +69,91 @@ fn watch(tree: &Arc<Tree>) {
         if runtime.is_busy() {
             next_sample = next_sample.min(now + SAMPLE_EVERY);
         }
-        let wakes =
-            [runtime.deadline_instant(deadline), runtime.instant(next_rebuild.min(next_sample))];
-        watch.sleep(wakes.into_iter().flatten().min());
+        let next = next_rebuild.min(next_sample).min(runner_due).min(now + next_warning);
+        watch.sleep(
+            [runtime.deadline_instant(deadline), runtime.instant(next)].into_iter().flatten().min(),
+        );
     }
 }
 
-/// Fails the service whose step is stuck, and puts a new runner on the rest of the agenda.
-fn overrun(tree: &Arc<Tree>, mut agenda: Locked<'_>, late: &RunningStep, now: Time) {
+/// When another runner is needed, unless something changes before then.
+fn runner_due(Agenda { operations, .. }: &Agenda) -> Time {
+    match operations.runner_count() {
+        _ if !operations.lacks_runner() => Time::NEVER,
+        ..FEW_RUNNERS => Time::ZERO,
+        FEW_RUNNERS..MAX_RUNNERS => operations.last_progress + STALL,
+        _ => Time::NEVER,
+    }
+}
+
+/// False if the system has no thread to give.
+fn add_runner(tree: &Arc<Tree>, runner: u64) -> bool {
+    let Err(error) = runner::spawn(tree, runner) else { return true };
+    let mut agenda = tree.agenda.lock();
+    if agenda.operations.runner_count() > 1 {
+        agenda.operations.remove_runner(runner);
+        log_warn!("{error}; operations wait for each other");
+        return false;
+    }
+    let root = agenda.operations.iter().next().map(|(_, operation)| operation.top.root());
+    root.iter().for_each(|root| agenda.request_stop(root, Default::default()));
+    drop(agenda);
+    log_error!("{error}; the rest of the tree is stopped without deadlines");
+    runner::run(tree, runner);
+    false
+}
+
+/// Deals with the steps that are slow or have overrun, and notes the next deadline. Returns the
+/// runners that are stuck, and how long until another step could be slow.
+fn look_at_steps(agenda: &mut Agenda, now: Time) -> (Vec<u64>, Duration) {
+    let mut stuck = Vec::new();
+    let mut next_warning = if agenda.operations.is_empty() { Duration::MAX } else { SLOW_HOOK };
+    for (runner, operation) in agenda.operations.taken() {
+        let Some(step) = &mut agenda.operations.get(operation).running else { continue };
+        if step.deadline <= now {
+            overrun(agenda, operation, now);
+            agenda.operations.remove_runner(runner);
+            stuck.push(runner);
+        } else if step.phase != Phase::Idle && !step.is_logged_as_slow {
+            step.is_logged_as_slow = now - step.since >= SLOW_HOOK;
+            if step.is_logged_as_slow {
+                let blockers = step
+                    .node
+                    .blockers(true)
+                    .iter()
+                    .map(|one| format!("; blocked by {one}"))
+                    .collect::<String>();
+                log_warn!(
+                    "`{}` has been in {} for {SLOW_HOOK:?}{blockers}",
+                    step.node.path(),
+                    step.phase
+                );
+            } else {
+                next_warning = next_warning.min(SLOW_HOOK - (now - step.since));
+            }
+        }
+    }
+    let taken = agenda.operations.taken().into_iter();
+    let deadlines = taken
+        .filter_map(|(_, number)| Some(agenda.operations.find(number)?.running.as_ref()?.deadline));
+    agenda.watchdog_wakes = deadlines.min().unwrap_or(Time::NEVER);
+    (stuck, next_warning)
+}
+
+/// Fails the service whose step is stuck. Another runner will go on with the operation.
+fn overrun(agenda: &mut Agenda, operation: u64, now: Time) {
+    let Some(late) = agenda.operations.get(operation).running.take() else { return };
     let node = &late.node;
     let overrun = Overrun { deadline: late.allowed, blockers: node.blockers(true) };
     let failure = Failure::new(node.path(), late.phase, overrun.into());
     node.budget().iter().for_each(|budget| budget.charge(late.since, now));
     agenda.fail(node, &failure);
     match late.phase {
-        Phase::Stop => agenda.mark_stopped(node, now),
+        Phase::Stop => agenda.mark_stopped(operation, node, now),
         Phase::Handover | Phase::Listener => {}
-        _ => agenda.set_state(node, ServiceState::Stopped, now),
+        _ => agenda.set_state(operation, node, ServiceState::Stopped, now),
     }
-    agenda.runner += 1;
-    let runner = agenda.runner;
-    // Queued before the new runner can finish the stop, which waits for the queue.
+    // Queued before a runner can finish the stop, which waits for the queue.
     log_error!("{failure}");
-    drop(agenda);
-    if let Err(error) = runner::spawn(tree, runner) {
-        log_error!("{error}; the rest of the tree is stopped without deadlines");
-        tree.stop(&node.root());
-        runner::run(tree, runner);
-    }
+    node.runtime().runner.notify();
 }

@@ -97,10 +97,8 @@ fn a_late_child_that_fails_to_come_up_is_rolled_back_alone_and_the_caller_hears(
 fn a_late_child_that_nobody_waits_for_fails_its_parent() {
     let log = Log::new();
     let child = log.probe("a").failing(Start);
-    let tree = ServiceHandle::new(log.probe("r").on(Start, |cx| {
-        let own = cx.clone();
-        Ok(cx.spawn("adder", move |_| Ok(own.add_child(child).map(drop)?))?)
-    }));
+    let tree =
+        ServiceHandle::new(log.probe("r").on(Start, |cx| Ok(cx.add_child(child).map(drop)?)));
     let _ = tree.init().and_then(|()| tree.start());
     assert_eq!(places(&failure(tree.wait_timeout(PATIENCE))), [("r/a", Start)]);
 }

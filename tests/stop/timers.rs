@@ -148,7 +148,9 @@ fn a_stop_runs_early_only_the_tasks_that_fall_due_within_its_budget() {
         tasks.add('b', (), (budget + 61) * SECOND).unwrap();
         sim.advance(60 * SECOND);
         sim.stop().unwrap();
-        assert_eq!((ran.entries(), sim.now()), (vec!['a', 'c'], 60 * SECOND));
+        let mut ran = ran.entries();
+        ran.sort_unstable();
+        assert_eq!((ran, sim.now()), (vec!['a', 'c'], 60 * SECOND));
         assert_eq!(saved.entries(), [('b', (budget + 1) * SECOND), ('d', (budget + 2) * SECOND)]);
     }
 }

@@ -36,17 +36,13 @@ fn main() -> anyhow::Result<ExitCode> {
     let dispatcher = AsyncDispatcher::new("events");
     let events = dispatcher.handle();
 
-    // The queue outlives each promoter, so a restart loses no request. It needs no bound: a shard
-    // is in it at most once.
-    let (requests, queue) = crossbeam_channel::unbounded();
-    shards::register(&events, Duration::from_millis(flags.silence_ms), requests)?;
+    shards::register(&events, Duration::from_millis(flags.silence_ms))?;
 
     let listener = Listener::new(flags.port, events.clone());
-    let promoter = Promoter { command: flags.command, queue, events };
+    let promoter = Promoter { command: flags.command, events };
     let supervisor =
         Supervisor::new("supervisor", move || promoter.clone()).budget(3, Duration::from_secs(60));
 
-    // Services stop in reverse order, so the dispatcher still hears of the last promotions.
     Ok(creel::launch(
         CompositeService::new("controller").with(dispatcher).with(supervisor).with(listener),
     ))

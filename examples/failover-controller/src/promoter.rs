@@ -4,15 +4,13 @@ use std::io::{IsTerminal, stdin};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use creel::{DispatcherHandle, Service, ServiceContext, StopToken};
-use crossbeam_channel::{Receiver, select_biased};
+use creel::{DispatcherHandle, ExecuteEngine, Service, ServiceContext};
 
-use crate::shards::{Promoted, PromotionFailed, ShardId, ToShard};
+use crate::shards::{Promote, Promoted, PromotionFailed, ShardId, ToShard};
 
 #[derive(Clone)]
 pub struct Promoter {
     pub command: Vec<String>,
-    pub queue: Receiver<ShardId>,
     pub events: DispatcherHandle,
 }
 
@@ -21,10 +19,21 @@ impl Service for Promoter {
         "promoter"
     }
 
-    fn start(&mut self, cx: &ServiceContext) -> Result<()> {
+    fn init(&mut self, cx: &ServiceContext) -> Result<()> {
         let promoter = self.clone();
-        // A late token: the thread goes on while the dispatcher finishes its events.
-        cx.spawn_late("promoter", move |stop| promoter.work(&stop))?;
+        let engine = ExecuteEngine::builder("commands")
+            .workers(1)
+            .key_name(|shard| format!("shard {shard}"))
+            .processor(move |&shard, ()| promoter.work(shard))
+            .build();
+        let commands = engine.handle();
+        cx.add_child(engine)?;
+        // The handler is this service's. While the service is rebuilt, its events wait for the next one.
+        self.events.on(move |&Promote(shard): &Promote, _| Ok(commands.submit(shard, ())?));
+        Ok(())
+    }
+
+    fn start(&mut self, _: &ServiceContext) -> Result<()> {
         log::info!("the promoter has started");
         Ok(())
     }
@@ -37,19 +46,12 @@ impl Service for Promoter {
 
 impl Promoter {
     /// An error here fails the service, and the supervisor builds a new one after a backoff.
-    fn work(&self, stop: &StopToken) -> Result<()> {
-        loop {
-            // The queue comes first, so a stop finishes the promotions that were asked for.
-            let shard = select_biased! {
-                recv(self.queue) -> shard => shard?,
-                recv(stop.receiver()) -> _ => return Ok(()),
-            };
-            if let Err(error) = self.promote(shard) {
-                self.events.post(ToShard::new(shard, PromotionFailed))?;
-                return Err(error.context(format!("cannot promote shard {shard}")));
-            }
-            self.events.post(ToShard::new(shard, Promoted))?;
+    fn work(&self, shard: ShardId) -> Result<()> {
+        if let Err(error) = self.promote(shard) {
+            self.events.post(ToShard::new(shard, PromotionFailed))?;
+            return Err(error.context(format!("cannot promote shard {shard}")));
         }
+        Ok(self.events.post(ToShard::new(shard, Promoted))?)
     }
 
     fn promote(&self, shard: ShardId) -> Result<()> {
@@ -66,6 +68,38 @@ impl Promoter {
         }
         let status = command.status().with_context(|| format!("cannot run `{program}`"))?;
         ensure!(status.success(), "`{program}` ended with {status}");
+        Ok(())
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::time::Duration;
+
+    use creel::testkit::Simulation;
+    use creel::{AsyncDispatcher, CompositeService};
+
+    use super::*;
+    use crate::shards::{self, Heartbeat};
+
+    #[test]
+    fn the_simulation_the_status_and_the_stop_see_promotions() -> Result<()> {
+        let dispatcher = AsyncDispatcher::new("events");
+        let (events, silence) = (dispatcher.handle(), Duration::from_secs(3));
+        shards::register(&events, silence)?;
+        let promoter = Promoter { command: vec!["true".to_owned()], events: events.clone() };
+        let sim = Simulation::new(CompositeService::new("app").with(promoter).with(dispatcher))
+            .started()?;
+        let promotions =
+            || sim.find("app/promoter/commands")?.status().engine.map(|own| own.totals.finished);
+
+        events.post(ToShard::new(7, Heartbeat))?;
+        sim.advance(silence);
+        assert_eq!(promotions(), Some(1));
+
+        events.post(Promote(8))?;
+        sim.stop()?;
+        assert_eq!(promotions(), Some(2));
         Ok(())
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use creel::{DispatcherHandle, EventContext, EventHandler, Router, Table, To, events, states};
-use crossbeam_channel::Sender;
 
 pub type ShardId = u16;
 pub type ToShard = To<ShardId, ShardEvent>;
@@ -16,21 +15,20 @@ pub struct Promoted;
 pub struct PromotionFailed;
 events! { pub enum ShardEvent { Heartbeat, Silence, Promoted, PromotionFailed } }
 
-/// Adds the shards' handlers. A shard that is silent for `silence` is sent to `requests`.
-pub fn register(
-    events: &DispatcherHandle,
-    silence: Duration,
-    requests: Sender<ShardId>,
-) -> anyhow::Result<()> {
+/// Asks the promoter for a new primary.
+pub struct Promote(pub ShardId);
+
+/// Adds the shards' handlers. A shard that is silent for `silence` gets a [`Promote`].
+pub fn register(events: &DispatcherHandle, silence: Duration) -> anyhow::Result<()> {
     use ShardState::*;
 
     let table = Table::<_, ShardEvent, ShardId, EventContext>::builder(Alive)
         // An arc from a state to itself restarts that state's timeout.
         .arc::<Heartbeat>(Alive, Alive)
         .timeout(Alive, silence, || Silence)
-        .on::<Silence>(Alive, Promoting, move |shard, _, _| {
+        .on::<Silence>(Alive, Promoting, |shard, _, cx| {
             log::warn!("shard {shard} is silent");
-            Ok(requests.send(*shard)?)
+            Ok(cx.post(Promote(*shard))?)
         })
         .ignore::<Heartbeat>(Promoting)
         // It is tried again after another silence, unless the old primary comes back.

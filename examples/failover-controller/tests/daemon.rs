@@ -91,9 +91,9 @@ fn a_second_sigint_ends_a_stop_that_hangs() {
     agent(&address, "7\n");
     daemon.expect("hanging");
     daemon.signal(Signal::INT);
-    daemon.expect("the promoter is stopping");
+    daemon.expect("no longer listening");
     daemon.signal(Signal::USR1);
-    daemon.expect("blocked by thread `promoter`");
+    daemon.expect("running a task of key `shard 7`");
     // A SIGINT within 100 ms of the first counts as the same one.
     let after_first = Instant::now();
     while after_first.elapsed() <= Duration::from_millis(100) {
@@ -204,7 +204,7 @@ fn ctrl_c_at_a_terminal_lets_the_running_promotion_finish() {
     agent(&address, "7\n");
     let cat = pid(&mut daemon);
     kill_process_group(group, Signal::INT).unwrap();
-    daemon.expect("the promoter is stopping");
+    daemon.expect("no longer listening");
     kill_process(cat, Signal::KILL).expect("the promotion is still running");
     daemon.expect("shard 7 has a new primary");
     assert_eq!(daemon.finish().code(), Some(0), "{:#?}", daemon.output);
