@@ -84,6 +84,12 @@ impl Role {
         RoleGuard(replace(Some(self)))
     }
 
+    /// Exchanges the calling thread's role with `other`, which is cheaper than a clone to enter.
+    #[inline]
+    pub fn swap(other: &mut Option<Role>) {
+        let _ = CURRENT.try_with(|current| std::mem::swap(&mut *current.borrow_mut(), other));
+    }
+
     /// Asks about the calling thread's role; `None` on a thread that has none.
     pub fn with<T>(ask: impl FnOnce(&Role) -> T) -> Option<T> {
         CURRENT.try_with(|current| current.borrow().as_ref().map(ask)).ok().flatten()

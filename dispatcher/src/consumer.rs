@@ -4,7 +4,7 @@ use std::mem;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, SeqCst};
-use creel_core::{Blocked, Cause, DeadlineKey, Time, catch_panic, log_warn};
+use creel_core::{Blocked, Cause, DeadlineKey, Role, Time, catch_panic, log_warn};
 use creel_engine::{NO_CALL, OTHER_CALL, Stage};
 
 use crate::context::EventContext;
@@ -19,6 +19,8 @@ use crate::unfinished;
 
 pub(crate) struct Consumer {
     pub(crate) cx: EventContext,
+    /// That of the dispatcher's thread, while no thread runs the consumer.
+    pub(crate) role: Option<Role>,
     routes: Routes,
     /// The next few events.
     hand: Queue,
@@ -31,7 +33,7 @@ pub(crate) struct Consumer {
 impl Consumer {
     pub(crate) fn new(cx: EventContext) -> Box<Self> {
         let (routes, hand) = Default::default();
-        Box::new(Self { cx, routes, hand, round_end: 0, pulled: 0 })
+        Box::new(Self { cx, role: None, routes, hand, round_end: 0, pulled: 0 })
     }
 
     /// Takes the next events in hand, unless some are there. False if there are none.

@@ -4,8 +4,8 @@ use std::mem;
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{FindTenant, Role, Time};
-use creel_engine::{EngineStatus, Executor, Load, Parts};
+use creel_core::{FindTenant, Role, Time, catch_panic};
+use creel_engine::{EngineStatus, Executor, Load, Parts, Stage};
 use creel_service::ServiceContext;
 
 use crate::consumer::Consumer;
@@ -35,12 +35,21 @@ pub(crate) struct DispatcherEngine {
 impl DispatcherEngine {
     fn with_consumer(&self, run: impl FnOnce(&mut Consumer)) {
         let Some(mut consumer) = self.consumer.lock().take() else { return };
-        let shared = self.shared.clone();
-        let tenant: Arc<FindTenant> = Arc::new(move || shared.running_tenant());
-        let _role =
-            Role::with(|role| Role { tenant: Some(tenant), ..role.clone() }).map(Role::enter);
-        run(&mut consumer);
+        // The thread's role also says whose handler it is in.
+        let mut role = consumer.role.take().or_else(|| {
+            let shared = self.shared.clone();
+            let tenant: Arc<FindTenant> = Arc::new(move || shared.running_tenant());
+            Role::with(|role| Role { tenant: Some(tenant), ..role.clone() })
+        });
+        Role::swap(&mut role);
+        let ran = catch_panic(|| run(&mut consumer));
+        Role::swap(&mut role);
+        consumer.role = role;
         *self.consumer.lock() = Some(consumer);
+        if let Err(panic) = ran {
+            self.parts().identity.fail(panic);
+            self.parts().life.advance(Stage::Halted);
+        }
     }
 }
 
@@ -116,7 +125,7 @@ impl Executor for DispatcherEngine {
         }
         // A simulated consumer has events in hand between its steps.
         if identity.is_simulated() {
-            self.with_consumer(Consumer::give_back);
+            self.consumer.lock().iter_mut().for_each(|consumer| consumer.give_back());
         }
         unfinished::hand_over_events(&self.shared);
         if life.is_closed() {

@@ -26,7 +26,11 @@ impl<E: Send + 'static> Lane for VecDeque<E> {
         let to = to.lane(route);
         match count {
             1 => to.extend(self.pop_front()),
-            _ => to.extend(self.drain(..count)),
+            _ => {
+                // An iterator of a known length is copied without a check for each event.
+                let mut moved = self.drain(..count);
+                to.extend((0..count).map(|_| moved.next().expect("the drain has so many")));
+            }
         }
     }
 
@@ -89,18 +93,23 @@ impl Queue {
         }
         let (mut counts, mut routes) = mem::take(&mut self.moving);
         counts.resize(self.lanes.len(), 0);
-        let mut left = most;
-        while left > 0 {
-            let Run { route, count } = self.log[0];
-            let count = count.min(left);
-            to.log.push_back(Run { route, count });
-            if counts[route as usize] == 0 {
+        let (mut left, mut runs) = (most, 0);
+        for &Run { route, count } in &self.log {
+            let (count, moving) = (count.min(left), &mut counts[route as usize]);
+            if *moving == 0 {
                 routes.push(route);
             }
-            counts[route as usize] += count;
-            left -= count;
-            self.advance(count);
+            (*moving, left, runs) = (*moving + count, left - count, runs + 1);
+            to.log.push_back(Run { route, count });
+            if left == 0 {
+                break;
+            }
         }
+        // Only the last of those runs may have events left.
+        self.log.drain(..runs - 1);
+        let last = to.log[runs - 1].count;
+        self.len -= (most - last) as usize;
+        self.advance(last);
         for route in routes.drain(..) {
             let lane = self.lanes[route as usize].as_deref_mut().expect("a run has a lane");
             lane.move_front(mem::take(&mut counts[route as usize]) as usize, to, route);

@@ -128,7 +128,6 @@ fn end_operation(tree: &Tree, mut agenda: Locked<'_>, runner: u64, operation: u6
 impl Actor for Tree {
     /// The seed picks among the operations that are ready.
     fn step(&self, pick: u64) -> bool {
-        let _role = Role::new(&self.runtime, None, Duty::Hooks(0)).enter();
         let mut agenda = self.agenda.lock();
         agenda.issue_due_rebuilds(self.runtime.now());
         agenda.next_look = Time::NEVER;
@@ -137,6 +136,7 @@ impl Actor for Tree {
             // Those that have been tried are put back at the front.
             let place = tried + (pick % (ready - tried) as u64) as usize;
             let Some(operation) = agenda.operations.take(SIMULATED, place) else { break };
+            let _role = Role::new(&self.runtime, None, Duty::Hooks(0)).enter();
             let outcome = step(self, agenda, SIMULATED, operation);
             agenda = self.agenda.lock();
             agenda.operations.put_back(SIMULATED);

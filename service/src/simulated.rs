@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{Actor, Duty, Time};
+use creel_core::{Actor, Duty, Role, Simulator, Time};
 use creel_engine::LifeCycle;
 
 use crate::node::Node;
@@ -13,31 +13,39 @@ const MAX_STEPS: u64 = 10_000_000;
 /// Stands in for an engine's threads in a simulation.
 pub(crate) struct SimulatedEngine {
     engine: LifeCycle,
-    node: Arc<Node>,
+    /// Only the simulation's thread takes this lock, and holds it for a step.
+    steps: Mutex<Steps>,
+}
+
+struct Steps {
+    /// That of the engine's first worker.
+    role: Option<Role>,
     /// The simulator's epoch, and the steps taken in it.
-    steps: Mutex<(u64, u64)>,
+    epoch: u64,
+    count: u64,
 }
 
 impl SimulatedEngine {
-    pub(crate) fn new(engine: LifeCycle, node: Arc<Node>) -> Self {
-        Self { engine, node, steps: Mutex::new((0, 0)) }
-    }
-
-    fn count_step(&self, epoch: u64) -> u64 {
-        let mut steps = self.steps.lock();
-        *steps = (epoch, if steps.0 == epoch { steps.1 + 1 } else { 1 });
-        steps.1
+    pub(crate) fn new(engine: LifeCycle, node: &Arc<Node>) -> Self {
+        let role = Some(role_for(node, Duty::Worker(engine.parts().identity.worker(0))));
+        Self { engine, steps: Mutex::new(Steps { role, epoch: 0, count: 0 }) }
     }
 }
 
 impl Actor for SimulatedEngine {
     fn step(&self, pick: u64) -> bool {
-        let _role =
-            role_for(&self.node, Duty::Worker(self.engine.parts().identity.worker(0))).enter();
+        let mut steps = self.steps.lock();
+        Role::swap(&mut steps.role);
         let stepped = self.engine.step(pick);
-        let epoch = self.node.runtime().simulator().map_or(0, |simulator| simulator.epoch());
-        if stepped && self.count_step(epoch) == MAX_STEPS {
-            self.engine.fail(anyhow::anyhow!("an endless cascade: {MAX_STEPS} steps in no time"));
+        Role::swap(&mut steps.role);
+        let simulator = self.engine.parts().identity.runtime().and_then(|tree| tree.simulator());
+        if let Some(epoch) = simulator.filter(|_| stepped).map(Simulator::epoch) {
+            steps.count = if steps.epoch == epoch { steps.count + 1 } else { 1 };
+            steps.epoch = epoch;
+            if steps.count == MAX_STEPS {
+                self.engine
+                    .fail(anyhow::anyhow!("an endless cascade: {MAX_STEPS} steps in no time"));
+            }
         }
         stepped
     }

@@ -90,7 +90,7 @@ pub(crate) fn start<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'
 fn start_engine(node: &Arc<Node>, engine: LifeCycle) -> anyhow::Result<()> {
     engine.start()?;
     if let Some(simulator) = node.runtime().simulator() {
-        let actor: Arc<dyn Actor> = Arc::new(SimulatedEngine::new(engine, node.clone()));
+        let actor: Arc<dyn Actor> = Arc::new(SimulatedEngine::new(engine, node));
         simulator.add(Arc::downgrade(&actor));
         node.record.lock().extras().actor = Some(actor);
     }
