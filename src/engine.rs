@@ -6,8 +6,8 @@
 //! this way. For work that stays on a service's own threads, a [`WorkTracker`] is enough.
 //! The manual's page on engines builds one.
 
-pub use creel_core::{Cause, DeadlineKey, DeadlineQueue, Time};
+pub use creel_core::{Cause, DropGuard, EventQueue, Time};
 pub use creel_engine::{
-    Admission, Config, Engine, EngineHandle, EngineRef, KeyHash, KeyTable, Plan, PlanContext,
-    Settings, Stage, Ticket, Wait, WorkTracker, Worker,
+    Admission, Config, Engine, EngineHandle, EngineRef, KeyHash, KeyTable, Moment, Plan,
+    PlanContext, Settings, Silence, Stage, Ticket, Timetable, Wait, WorkTracker, Worker,
 };

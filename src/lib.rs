@@ -157,13 +157,15 @@ pub mod engine;
 #[cfg(feature = "metrics")]
 pub mod metrics;
 
-pub use creel_core::{InvalidSetting, Panic, Reason, Refused, RetryPolicy, Rights, WaitError};
-pub use creel_dispatcher::{
-    AlreadyOwned, AsyncDispatcher, DispatcherBuilder, DispatcherHandle, EventContext, EventHandler,
-    EventSender, Late, Local, MultiListenerHandler, NoHandler, Registration, Request, RequestError,
-    Router, Timer, To,
+pub use creel_core::{
+    InvalidSetting, Panic, Rate, Reason, Refused, Retry, RetryPolicy, Rights, WaitError,
 };
-pub use creel_engine::{Activity, EngineStatus, Stats, Timing, Unfinished};
+pub use creel_dispatcher::{
+    AlreadyOwned, AsyncDispatcher, Change, DispatcherBuilder, DispatcherHandle, EventContext,
+    EventHandler, EventSender, Late, Local, Machines, MultiListenerHandler, NoHandler,
+    Registration, Request, RequestError, Router, Timer, To,
+};
+pub use creel_engine::{Activity, EngineStatus, RouterStatus, Stats, Timing, Unfinished};
 pub use creel_scheduler::{
     Cancellation, Completion, GroupChange, GroupInfo, GroupLimits, InvalidJobId, Job, JobContext,
     JobControl, JobError, JobHandle, JobId, JobInfo, JobState, JobUpdate, Mode, Scheduler,
@@ -179,8 +181,9 @@ pub use creel_state::{
     TransitionError, events, states,
 };
 pub use creel_tasks::{
-    DelayBuilder, DelayEngine, DelayHandle, ExecuteBuilder, ExecuteEngine, ExecuteHandle, IntoKey,
-    Key, LivelinessBuilder, LivelinessHandle, LivelinessMonitor,
+    DelayBuilder, DelayContext, DelayEngine, DelayHandle, ExecuteBuilder, ExecuteEngine,
+    ExecuteHandle, IntoKey, Key, KeyState, LivelinessBuilder, LivelinessHandle, LivelinessMonitor,
+    TaskContext,
 };
 #[cfg(feature = "testkit")]
 #[doc(inline)]

@@ -56,6 +56,12 @@ impl<T> DeadlineQueue<T> {
         }
     }
 
+    /// Values among which are the first `count`.
+    pub fn near_front(&self, count: usize) -> impl Iterator<Item = &T> {
+        let in_order = self.in_order.iter().take(2 * count).filter_map(|(_, value)| value.as_ref());
+        in_order.chain(self.sorted.values().take(count))
+    }
+
     /// Whether an entry is still there.
     pub fn contains(&self, key: DeadlineKey) -> bool {
         let place = self.in_order.binary_search_by_key(&key, |(key, _)| *key);
@@ -93,22 +99,30 @@ impl<T> DeadlineQueue<T> {
     }
 
     #[inline]
-    fn first(&self) -> Option<DeadlineKey> {
+    fn first_key(&self) -> Option<DeadlineKey> {
         let in_order = self.in_order.front().map(|(key, _)| *key);
         let sorted = self.sorted.first_key_value().map(|(key, _)| *key);
         in_order.zip(sorted).map(|(a, b)| a.min(b)).or(in_order).or(sorted)
     }
 
+    /// The entry that is due first.
+    #[inline]
+    pub fn first(&self) -> Option<(DeadlineKey, &T)> {
+        let in_order = self.in_order.front().and_then(|(key, value)| Some((*key, value.as_ref()?)));
+        let sorted = self.sorted.first_key_value().map(|(key, value)| (*key, value));
+        in_order.into_iter().chain(sorted).min_by_key(|(key, _)| *key)
+    }
+
     /// The earliest deadline, or [`Time::NEVER`].
     #[inline]
     pub fn next_time(&self) -> Time {
-        self.first().map_or(Time::NEVER, DeadlineKey::time)
+        self.first_key().map_or(Time::NEVER, DeadlineKey::time)
     }
 
     /// Removes the earliest entry if it is due at `now`. Everything is due at [`Time::NEVER`].
     #[inline]
     pub fn pop_due(&mut self, now: Time) -> Option<(DeadlineKey, T)> {
-        let key = self.first().filter(|key| key.0 <= now)?;
+        let key = self.first_key().filter(|key| key.0 <= now)?;
         match self.in_order.front() {
             Some((first, _)) if *first == key => Some((key, self.remove_at(0)?)),
             _ => self.sorted.pop_first(),

@@ -3,25 +3,34 @@ use std::time::Duration;
 /// How long to wait before each retry, and how many to make.
 ///
 /// The wait doubles from retry to retry, up to a cap. The default begins at 100 ms, is capped at
-/// 30 s and has no limit.
+/// 30 s, has [jitter](Self::jitter) and has no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RetryPolicy {
     first: Duration,
     cap: Duration,
     max_retries: Option<u32>,
+    has_jitter: bool,
 }
 
 impl Default for RetryPolicy {
     fn default() -> Self {
-        Self::backoff(Duration::from_millis(100), Duration::from_secs(30))
+        Self::backoff(Duration::from_millis(100), Duration::from_secs(30)).jitter()
     }
 }
 
 impl RetryPolicy {
     /// Waits `first` before the first retry and twice as long before each next, but at most `cap`.
+    /// The waits are exact.
     #[must_use]
     pub fn backoff(first: Duration, cap: Duration) -> Self {
-        Self { first, cap, max_retries: None }
+        Self { first, cap, max_retries: None, has_jitter: false }
+    }
+
+    /// Makes each wait a random time between half its length and all of it, so that work which has
+    /// failed together does not come back together. A simulation's seed fixes those times.
+    #[must_use]
+    pub fn jitter(self) -> Self {
+        Self { has_jitter: true, ..self }
     }
 
     /// Gives up after this many retries, which is one less than the number of attempts.
@@ -30,7 +39,7 @@ impl RetryPolicy {
         Self { max_retries: Some(retries), ..self }
     }
 
-    /// The wait after the given number of failures in a row, or `None` to give up.
+    /// The longest wait after the given number of failures in a row, or `None` to give up.
     pub fn delay(&self, failures: u32) -> Option<Duration> {
         if self.max_retries.is_some_and(|max| failures > max) {
             return None;
@@ -39,6 +48,54 @@ impl RetryPolicy {
         // A hundred doublings take one nanosecond past `Duration::MAX`.
         let delay = (1..failures.min(100)).fold(self.first, |delay, _| delay.saturating_mul(2));
         Some(delay.min(self.cap))
+    }
+
+    /// The wait after a failure, or `None` to give up. `advice` is what the error says, and `random` gives
+    /// a number from 0 to 1.
+    pub fn backoff_after(
+        &self,
+        failures: u32,
+        advice: Option<Retry>,
+        random: impl FnOnce() -> f64,
+    ) -> Option<Duration> {
+        let longest = self.delay(failures)?;
+        match advice {
+            Some(Retry::Never) => None,
+            Some(Retry::After(wait)) => Some(wait),
+            None if self.has_jitter => Some(longest - (longest / 2).mul_f64(random())),
+            None => Some(longest),
+        }
+    }
+}
+
+/// What an error says about trying again. Attach it with `anyhow`'s `context`, or return it as the error.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use anyhow::anyhow;
+/// use creel::Retry;
+///
+/// let gone = anyhow!("404").context(Retry::Never);
+/// let busy = anyhow!("429").context(Retry::After(Duration::from_secs(7))).context("cannot push");
+/// assert_eq!(Retry::of(&gone), Some(Retry::Never));
+/// assert_eq!(Retry::of(&busy), Some(Retry::After(Duration::from_secs(7))));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[non_exhaustive]
+pub enum Retry {
+    /// The error is permanent: the work is given up at once.
+    #[error("not to be tried again")]
+    Never,
+    /// The next attempt comes after this time, in place of the backoff. It counts toward the limit of retries.
+    #[error("to be tried again after {0:?}")]
+    After(Duration),
+}
+
+impl Retry {
+    /// What `error` says, if anything.
+    pub fn of(error: &anyhow::Error) -> Option<Retry> {
+        error.downcast_ref().or_else(|| error.chain().find_map(|link| link.downcast_ref())).copied()
     }
 }
 

@@ -1,16 +1,29 @@
 use std::any::{Any, type_name};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
 use crate::log_queue::LogQueue;
 use crate::manual_clock::ManualClock;
+use crate::pauses::Pauses;
 use crate::signal::Signal;
 use crate::simulator::Simulator;
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, Instant};
+use crate::sync::{AtomicBool, Instant, Mutex};
 use crate::time::Time;
 use crate::trace::{Cause, Span, SpanGuard, Tracer};
+
+/// Any value whose destructor is a notification.
+pub type DropGuard = Arc<dyn Send + Sync>;
+
+/// A queue of events, among which there may be signs of life.
+pub trait EventQueue: Send + Sync {
+    /// Keeps `guard` until the events that have been accepted or are waiting for room, and their
+    /// follow-ups, have been handled.
+    fn keep_until_caught_up(self: Arc<Self>, guard: DropGuard);
+}
 
 /// What the services of one tree share: its clock, and the means to wake its two threads.
 pub struct Runtime {
@@ -22,6 +35,11 @@ pub struct Runtime {
     /// Whether the watchdog samples the engines. It leaves off once they are all idle.
     sampling: AtomicBool,
     generations: std::sync::atomic::AtomicU64,
+    random: Mutex<fastrand::Rng>,
+    /// The dispatchers that have started, by their engines' numbers.
+    pub queues: Mutex<BTreeMap<u64, Weak<dyn EventQueue>>>,
+    /// How long the tree's threads have not been allowed to run.
+    pub pauses: Pauses,
     /// Wakes the thread that walks the tree.
     pub runner: Signal,
     /// Wakes the thread that keeps deadlines and takes samples.
@@ -33,6 +51,8 @@ pub struct Runtime {
 impl Runtime {
     /// A runtime on real threads and real time, or a simulated one.
     pub fn new(simulator: Option<Simulator>) -> Arc<Self> {
+        let seed =
+            simulator.as_ref().map_or_else(|| RandomState::new().hash_one(()), Simulator::seed);
         Arc::new(Self {
             born: Instant::now(),
             born_on_wall: SystemTime::now(),
@@ -41,6 +61,9 @@ impl Runtime {
             tracer: OnceLock::new(),
             sampling: AtomicBool::new(false),
             generations: Default::default(),
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            queues: Mutex::default(),
+            pauses: Pauses::new(),
             runner: Signal::default(),
             watchdog: Signal::default(),
             log_queue: Arc::default(),
@@ -90,6 +113,11 @@ impl Runtime {
     /// A time of the tree, for people to read.
     pub fn wall_time(&self, time: Time) -> SystemTime {
         self.born_on_wall + time.elapsed()
+    }
+
+    /// A random number from 0 to 1, which a simulation's seed fixes.
+    pub fn random(&self) -> f64 {
+        self.random.lock().f64()
     }
 
     /// A number from 1 that this tree has not given out before.

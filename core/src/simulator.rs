@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use crate::error::WaitError;
+use crate::prune::prune_before_growing;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicU64, Mutex};
 use crate::time::Time;
@@ -21,6 +22,7 @@ pub trait Actor: Send + Sync {
 
 /// A manual clock, and a seeded choice of which [`Actor`] goes next.
 pub struct Simulator {
+    seed: u64,
     now: AtomicU64,
     epoch: AtomicU64,
     /// No actor is called under it.
@@ -28,15 +30,20 @@ pub struct Simulator {
 }
 
 struct Actors {
-    all: Arc<[Weak<dyn Actor>]>,
+    all: Arc<Vec<Weak<dyn Actor>>>,
     random: fastrand::Rng,
 }
 
 impl Simulator {
     /// A simulator at time zero. The same seed makes the same choices.
     pub fn new(seed: u64) -> Self {
-        let actors = Actors { all: Arc::new([]), random: fastrand::Rng::with_seed(seed) };
-        Self { now: AtomicU64::new(0), epoch: AtomicU64::new(0), actors: Mutex::new(actors) }
+        let actors = Actors { all: Arc::default(), random: fastrand::Rng::with_seed(seed) };
+        Self { seed, now: AtomicU64::new(0), epoch: AtomicU64::new(0), actors: Mutex::new(actors) }
+    }
+
+    /// The seed.
+    pub fn seed(&self) -> u64 {
+        self.seed
     }
 
     /// The simulated time.
@@ -53,8 +60,9 @@ impl Simulator {
     /// Adds an actor, which takes part for as long as it lives.
     pub fn add(&self, actor: Weak<dyn Actor>) {
         let mut actors = self.actors.lock();
-        let living = actors.all.iter().filter(|actor| actor.strong_count() > 0);
-        actors.all = living.cloned().chain([actor]).collect();
+        let all = Arc::make_mut(&mut actors.all);
+        prune_before_growing(all, |actor| actor.strong_count() > 0);
+        all.push(actor);
     }
 
     /// Lets one actor that has work do one piece of it; false if none has any.

@@ -1,5 +1,6 @@
 //! The logic of the dispatcher's thread, without the thread: a simulation steps the same code.
 
+use std::any::Any;
 use std::mem;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use creel_core::{Blocked, Cause, DeadlineKey, Role, Time, catch_panic, log_warn}
 use creel_engine::{NO_CALL, OTHER_CALL, Stage};
 
 use crate::context::EventContext;
-use crate::control::{CONTROL, Control};
+use crate::control::{BATCH_END, BatchEnd, CONTROL, Call, Control};
 use crate::hold::{HeldEvent, HoldKey};
 use crate::queue::{Queue, Run};
 use crate::route::Routes;
@@ -21,7 +22,9 @@ pub(crate) struct Consumer {
     pub(crate) cx: EventContext,
     /// That of the dispatcher's thread, while no thread runs the consumer.
     pub(crate) role: Option<Role>,
-    routes: Routes,
+    pub(crate) routes: Routes,
+    /// An event has been handled since the hooks for the end of a batch last ran.
+    is_batch_open: bool,
     /// The next few events.
     hand: Queue,
     /// The inbox and the timers are looked at again once all before this position is handled.
@@ -30,10 +33,23 @@ pub(crate) struct Consumer {
     pub(crate) pulled: usize,
 }
 
+/// A control's function.
+pub(crate) fn call(run: impl FnOnce(&mut Consumer) + Send + 'static) -> Call {
+    Box::new(|consumer| run(consumer.downcast_mut().expect("a call gets the consumer")))
+}
+
 impl Consumer {
     pub(crate) fn new(cx: EventContext) -> Box<Self> {
         let (routes, hand) = Default::default();
-        Box::new(Self { cx, role: None, routes, hand, round_end: 0, pulled: 0 })
+        Box::new(Self {
+            cx,
+            role: None,
+            is_batch_open: false,
+            routes,
+            hand,
+            round_end: 0,
+            pulled: 0,
+        })
     }
 
     /// Takes the next events in hand, unless some are there. False if there are none.
@@ -48,8 +64,10 @@ impl Consumer {
             let now = now.filter(|&now| cursor.next_timer <= now);
             self.pulled = 0;
             if now.is_some() || shared.has_news.load(Acquire) {
+                // Timers get a share that grows with a flood, and posters the lock again after a while.
                 self.pulled = cursor.pull(|inbox| {
-                    now.into_iter().for_each(|now| inbox.queue_due_timers(now, 1024));
+                    now.into_iter()
+                        .for_each(|now| inbox.queue_due_timers(now, 1024 + 2 * inbox.batch.len));
                 });
                 shared.parts.life.notify_room();
             }
@@ -77,6 +95,7 @@ impl Consumer {
                 false => 0,
             };
             if handled > 0 {
+                self.is_batch_open = true;
                 self.hand.advance(handled);
                 self.cx.cursor.stopwatch.skipped(handled);
                 if !life.needs_attention() {
@@ -85,7 +104,7 @@ impl Consumer {
                 life.notify_room();
                 self.after_call(route, None);
             } else {
-                self.cx.cursor.settle_flushes();
+                self.settle_flushes();
                 if self.cx.cursor.done == end {
                     break;
                 }
@@ -100,8 +119,71 @@ impl Consumer {
             self.evict_revoked(shared);
             plain_until = self.plain_until().min(end);
         }
+        if self.cx.cursor.done >= self.round_end || life.is_halted() {
+            self.end_batch();
+        }
+        self.settle_flushes();
         self.cx.cursor.stopwatch.set_call(NO_CALL);
+    }
+
+    #[inline(always)]
+    fn settle_flushes(&mut self) {
+        let cursor = &self.cx.cursor;
+        if cursor.flushes.may_be_over(cursor.done, cursor.tail)
+            && cursor.flushes.any_is_over(cursor.done, cursor.tail)
+        {
+            self.end_batch();
+        }
         self.cx.cursor.settle_flushes();
+    }
+
+    /// Runs the hooks for the end of a batch, if an event has been handled since they last ran.
+    #[inline(always)]
+    pub(crate) fn end_batch(&mut self) {
+        if mem::take(&mut self.is_batch_open) && self.routes.find(BATCH_END).is_some() {
+            self.run_batch_hooks();
+        }
+    }
+
+    #[inline(never)]
+    fn run_batch_hooks(&mut self) {
+        let shared = self.cx.cursor.shared.clone();
+        self.evict_revoked(&shared);
+        let hooks = self.routes.get(BATCH_END);
+        if hooks.has_handlers() && hooks.obstacles().failed.is_empty() {
+            hooks.obstacles().is_holding = false;
+            self.deliver_now(BATCH_END, Box::new(BatchEnd), Cause::default());
+            self.is_batch_open = false;
+        }
+    }
+
+    /// Handles an event that has not been queued.
+    pub(crate) fn deliver_now(&mut self, route: u32, event: Box<dyn Any + Send>, cause: Cause) {
+        self.cx.cursor.counters[route as usize].direct.raise();
+        self.routes.get(route).push_event(route, &mut self.hand, event);
+        if !self.hold_if_awaited(route, cause) {
+            self.deliver(route, None, cause);
+        }
+    }
+
+    /// In a control: whether no event is queued behind it, and no poster waits for room.
+    pub(crate) fn has_caught_up(&self, shared: &Shared) -> bool {
+        // In this order: a poster leaves the line only after its event is in the inbox.
+        shared.parts.gate.waiting_for_room() == 0
+            && shared.inbox.lock().batch.len == 0
+            && self.cx.cursor.done + 1 == self.cx.cursor.tail
+    }
+
+    /// A router has changed a machine by itself.
+    pub(crate) fn open_batch(&mut self) {
+        self.is_batch_open = true;
+    }
+
+    pub(crate) fn drop_local(&mut self, index: usize) {
+        let shared = self.cx.cursor.shared.clone();
+        let value = self.cx.cursor.locals[index].take();
+        shared.inbox.lock().local_indices.1.push(index);
+        shared.parts.identity.dispose(value);
     }
 
     /// Up to this position no event is timed or traced, and no flush can end.
@@ -132,6 +214,7 @@ impl Consumer {
 
     /// Delivers the first event of a lane. Its wait is timed if it is known when it was `posted`.
     fn deliver(&mut self, route: u32, posted: Option<Time>, cause: Cause) {
+        self.is_batch_open = true;
         let stopwatch = &mut self.cx.cursor.stopwatch;
         let began = (posted.is_some() || stopwatch.may_skip() == 0).then(|| stopwatch.begin());
         stopwatch.skipped(began.is_none().into());
@@ -157,7 +240,7 @@ impl Consumer {
     /// Drops the handlers, timers and locals of the services that have ended. This comes after each
     /// time that the engine's attention is cleared, so before the call that follows a revocation.
     #[inline(always)]
-    fn evict_revoked(&mut self, shared: &Shared) {
+    pub(crate) fn evict_revoked(&mut self, shared: &Shared) {
         if shared.has_revoked.load(SeqCst) {
             self.evict(shared);
         }
@@ -187,10 +270,10 @@ impl Consumer {
                     route.obstacles().is_holding = is_awaited;
                 }
             }
-            for &index in &locals {
-                shared.parts.identity.dispose(self.cx.cursor.locals[index].take());
+            for index in locals {
+                shared.inbox.lock().locals.remove(&index);
+                self.drop_local(index);
             }
-            shared.inbox.lock().local_indices.1.extend(locals);
             tenant.is_gone.store(true, SeqCst);
         }
         self.cx.cursor.stopwatch.end_if_seen();
@@ -253,10 +336,11 @@ impl Consumer {
     pub(crate) fn apply(&mut self, control: Control) {
         self.cx.cursor.stopwatch.set_call(OTHER_CALL);
         let applied = catch_panic(|| match control {
-            Control::Edit(edit) => edit(&mut self.routes),
+            Control::Call(call) => call(self),
             Control::Timer(key) => self.fire(key),
             Control::Mark(handled) => handled.store(true, SeqCst),
             Control::WakeRunners(is_past) => {
+                self.end_batch();
                 is_past.store(true, SeqCst);
                 self.cx
                     .cursor
@@ -313,7 +397,7 @@ impl Consumer {
             Some(id) if life.stage() == Stage::Open => {
                 let key = inbox.timers.waiting.reserve(next);
                 inbox.timers.insert(id, key, alarm);
-                cursor.next_timer = inbox.timers.waiting.next_time();
+                cursor.next_timer = inbox.next_time();
             }
             Some(_) => inbox.count_cancelled(&alarm),
             None => {}

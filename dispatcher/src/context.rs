@@ -1,7 +1,8 @@
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::time::Duration;
 
-use creel_core::{Refused, Role};
+use creel_core::{Refused, Role, chain_text, dispose_or_log, log_error};
 use creel_service::ServiceContext;
 
 use crate::cursor::Cursor;
@@ -16,7 +17,13 @@ pub struct EventContext {
     service: ServiceContext,
     /// The ids of the handlers that the event at hand has failed.
     pub(crate) failed_handlers: Vec<u64>,
+    /// A handler wants the event at hand, which is at this address, once the others have had it.
+    pub(crate) keeper: Option<((usize, TypeId), Keeper)>,
 }
+
+/// Gets the event by value, or `None` if that is not the one it asked for or another takes it. It counts
+/// an event that it gets as finished or unfinished.
+pub(crate) type Keeper = Box<dyn FnOnce(Option<Box<dyn Any + Send>>, &mut EventContext) + Send>;
 
 impl EventContext {
     pub(crate) fn new(handle: DispatcherHandle, service: ServiceContext) -> Self {
@@ -25,6 +32,19 @@ impl EventContext {
             handle,
             service,
             failed_handlers: Vec::new(),
+            keeper: None,
+        }
+    }
+
+    /// Fails the service of the handler that is running, or only logs the error.
+    pub(crate) fn fail_handler(&self, error: anyhow::Error, logs_only: bool) {
+        match self.cursor.shared.running_tenant() {
+            _ if logs_only => {
+                log_error!("`{}`: {}", self.service.path(), chain_text(&error));
+                dispose_or_log(error);
+            }
+            Some(tenant) => tenant.fail(error),
+            None => self.service.fail(error),
         }
     }
 

@@ -9,13 +9,19 @@ use crate::hold::HoldKey;
 /// The route of [`Control`]s.
 pub(crate) const CONTROL: u32 = 0;
 
-/// Gets the consumer's `Routes`.
-pub(crate) type Edit = Box<dyn FnOnce(&mut dyn Any) + Send>;
+/// The route of [`BatchEnd`].
+pub(crate) const BATCH_END: u32 = 1;
+
+/// What a hook for the end of a batch handles. It is never queued.
+pub(crate) struct BatchEnd;
+
+/// Gets the `Consumer`.
+pub(crate) type Call = Box<dyn FnOnce(&mut dyn Any) + Send>;
 
 /// Something other than an event that takes its turn in the queue.
 pub(crate) enum Control {
-    /// Adds or removes a handler.
-    Edit(Edit),
+    /// Runs on the consumer, to add or remove a handler or to look at a router's timeouts.
+    Call(Call),
     /// Delivers a timer's event, unless the timer has been cancelled by then.
     Timer(DeadlineKey),
     /// Sets the flag, to show that the event before this control has been handled.

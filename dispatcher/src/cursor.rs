@@ -125,7 +125,9 @@ impl Cursor {
         if self.private() == MAX_PRIVATE {
             let backlog = &mut self.shared.backlog.lock().queue;
             let is_over_capacity = self.tail - self.done >= gate.capacity() as u64;
-            if is_over_capacity && is_too_large::<E>(backlog.lane::<E>(route).len()) {
+            if (is_over_capacity || self.shared.limits_bytes)
+                && is_too_large::<E>(backlog.lane::<E>(route).len())
+            {
                 return Err(Reason::Ceiling);
             }
             self.needs_shrink |= self.follow_ups.move_to(backlog);
@@ -188,7 +190,7 @@ impl Cursor {
         self.locals.resize_with(inbox.local_indices.0, || None);
         inbox.new_locals.drain(..).for_each(|(index, value)| self.locals[index] = Some(value));
         self.held = inbox.holds.len as u64;
-        self.next_timer = inbox.timers.waiting.next_time();
+        self.next_timer = inbox.next_time();
         (self.unchecked_until, inbox.unchecked_until) = (0, 0);
         shared.has_news.store(false, Relaxed);
         drop(guard);

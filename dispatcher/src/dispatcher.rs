@@ -45,7 +45,12 @@ impl AsyncDispatcher {
     /// Begins a dispatcher with other settings.
     pub fn builder(name: impl Into<String>) -> DispatcherBuilder {
         let settings = Settings::new(1 << 16, 1 << 24);
-        DispatcherBuilder { name: name.into(), settings, on_unfinished: OnUnfinished::default() }
+        DispatcherBuilder {
+            name: name.into(),
+            settings,
+            has_default_capacity: true,
+            on_unfinished: OnUnfinished::default(),
+        }
     }
 
     /// A handle to post events and register handlers with.
@@ -76,14 +81,16 @@ impl Service for AsyncDispatcher {
 pub struct DispatcherBuilder {
     name: String,
     settings: Settings,
+    has_default_capacity: bool,
     #[derive_where(skip)]
     on_unfinished: OnUnfinished,
 }
 
 impl DispatcherBuilder {
-    /// How many events may be pending before posters wait. The default is 65,536.
+    /// How many events may be pending before posters wait. The default is 65,536, and at most 64 MiB of
+    /// one type, not counting what its events point to.
     pub fn capacity(mut self, events: usize) -> Self {
-        self.settings.capacity = events;
+        (self.settings.capacity, self.has_default_capacity) = (events, false);
         self
     }
 
@@ -139,7 +146,7 @@ impl DispatcherBuilder {
 
     /// The dispatcher.
     pub fn build(self) -> AsyncDispatcher {
-        let shared = Arc::new(Shared::new(Parts::new(&self.name)));
+        let shared = Arc::new(Shared::new(Parts::new(&self.name), self.has_default_capacity));
         shared.parts.configure(self.settings);
         shared.inbox.lock().on_unfinished = Arc::new(self.on_unfinished);
         let (service, consumer) = (Mutex::new(None), Mutex::new(None));

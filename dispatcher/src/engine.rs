@@ -75,8 +75,16 @@ impl Executor for DispatcherEngine {
         self.shared.parts.life.start();
         let setup = mem::take(&mut inbox.setup);
         self.shared.unlock_and_wake(inbox);
+        if let Some(runtime) = self.parts().identity.runtime() {
+            runtime
+                .queues
+                .lock()
+                .insert(self.parts().identity.number(), Arc::downgrade(&self.shared) as _);
+        }
         let handle = DispatcherHandle::new(self.shared.clone());
         let mut consumer = Consumer::new(EventContext::new(handle, service));
+        // Handlers that are told of their registration may post, and reach their locals.
+        consumer.cx.cursor.pull(|_| ());
         setup.into_iter().for_each(|control| consumer.apply(control));
         *self.consumer.lock() = Some(consumer);
         Ok(())
@@ -94,6 +102,8 @@ impl Executor for DispatcherEngine {
 
     fn drain(&self, _: Time) {
         let (life, mut inbox) = (&self.shared.parts.life, self.shared.inbox.lock());
+        // No state times out during a stop.
+        inbox.wake_ups = Default::default();
         if life.is_started() {
             inbox.queue_due_timers(life.now(), usize::MAX);
         }
@@ -135,6 +145,7 @@ impl Executor for DispatcherEngine {
 
     fn release(&self) {
         let identity = &self.parts().identity;
+        identity.runtime().map(|runtime| runtime.queues.lock().remove(&identity.number()));
         let (_service, consumer) = (self.service.lock().take(), self.consumer.lock().take());
         consumer.into_iter().for_each(|consumer| consumer.release(&self.shared));
         let mut inbox = self.shared.inbox.lock();
@@ -182,6 +193,6 @@ impl Executor for DispatcherEngine {
     }
 
     fn next_time(&self) -> Time {
-        self.shared.inbox.lock().timers.waiting.next_time()
+        self.shared.inbox.lock().next_time()
     }
 }

@@ -86,6 +86,11 @@ impl Flushes {
         self.are_selective() || (done == tail && !self.total.is_empty())
     }
 
+    /// Whether one of them is over.
+    pub(crate) fn any_is_over(&self, done: u64, tail: u64) -> bool {
+        self.next_end() <= done || (done == tail && !self.total.is_empty())
+    }
+
     /// Forgets those that are finished, or given up by their callers. True if any has finished.
     pub(crate) fn settle(&mut self, done: u64, tail: u64) -> bool {
         self.selective.retain(|flush| Arc::strong_count(&flush.finished) > 1);

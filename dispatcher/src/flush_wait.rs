@@ -8,6 +8,7 @@ use creel_core::sync::Ordering::SeqCst;
 use creel_core::{Awaited, Needs, WaitError};
 use creel_engine::Parts;
 
+use crate::control::{BATCH_END, CONTROL, Control};
 use crate::inbox::Inbox;
 use crate::shared::Shared;
 
@@ -50,11 +51,17 @@ fn wait_for_queue(shared: &Shared, timeout: Duration) -> Result<(), WaitError> {
     if life.is_started() && !life.is_halted() {
         inbox.queue_due_timers(life.now(), usize::MAX);
     }
-    if let Some(outcome) = outcome(&inbox, false) {
+    // The hook for the end of a batch may be yet to run.
+    let has_batch_hook = inbox.routes[BATCH_END as usize].handlers > 0 && !life.is_halted();
+    if let Some(outcome) = outcome(&inbox, false).filter(|_| !has_batch_hook) {
         return outcome;
     }
-    let (is_over, end) = (Arc::new(AtomicBool::new(false)), inbox.batch.len);
+    let (is_over, end) =
+        (Arc::new(AtomicBool::new(false)), inbox.batch.len + usize::from(has_batch_hook));
     inbox.flushes.push((end, is_over.clone()));
+    if has_batch_hook {
+        inbox.batch.push(CONTROL, Control::Mark(Arc::default()));
+    }
     inbox.flushing += 1;
     inbox.unchecked_until = 0;
     shared.unlock_and_wake(inbox);

@@ -1,11 +1,11 @@
-use std::any::{Any, type_name};
+use std::any::{Any, TypeId, type_name};
 use std::collections::VecDeque;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::Release;
-use creel_core::{catch, chain_text, dispose, dispose_or_log, log_error, short_type_name};
+use creel_core::{catch, dispose, short_type_name};
 
 use crate::context::EventContext;
 use crate::counters::RouteCounters;
@@ -16,6 +16,12 @@ use crate::tenant::Tenant;
 pub trait EventHandler<E>: Send + 'static {
     /// Handles one event. An error or a panic fails the handler's service.
     fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()>;
+
+    /// Called once on the dispatcher's thread, before the handler's first event. A handler that wraps
+    /// another passes this call on.
+    fn registered(&mut self, _cx: &mut EventContext) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
 
 impl<E, F> EventHandler<E> for F
@@ -37,21 +43,21 @@ pub(crate) struct RunInHand<'a, E> {
 }
 
 impl<E> RunInHand<'_, E> {
-    /// Calls `deliver` for each event, and at least once. This ends early if the engine needs
+    /// Calls `deliver`, which says whether the event has finished, for each event and at least once. This ends early if the engine needs
     /// attention, and returns the number of calls.
     #[inline(always)]
     pub(crate) fn run(
         self,
         cx: &mut EventContext,
-        mut deliver: impl FnMut(&mut VecDeque<E>, &mut EventContext),
+        mut deliver: impl FnMut(&mut VecDeque<E>, &mut EventContext) -> bool,
     ) -> u32 {
         // In locals, so that nothing is loaded again after each handler.
         let Self { events, count, counters, shared } = self;
         let (first, life) = (cx.cursor.done, &*shared.parts.life);
         let (mut done, mut finished) = (first, counters.finished.get());
         loop {
-            deliver(events, cx);
-            (done, finished) = (done + 1, finished + 1);
+            finished += u64::from(deliver(events, cx));
+            done += 1;
             counters.finished.set(finished);
             cx.cursor.done = done;
             shared.progress.done.store(done, Release);
@@ -62,17 +68,37 @@ impl<E> RunInHand<'_, E> {
     }
 }
 
-/// Lends the first event where it lies, and then drops it.
+/// Lends the first event where it lies, and then drops it. False if a handler has kept it instead.
 #[inline(always)]
-pub(crate) fn lend<E>(
+pub(crate) fn lend<E: Send + 'static>(
     events: &mut VecDeque<E>,
     cx: &mut EventContext,
     deliver: impl FnOnce(&E, &mut EventContext),
-) {
+) -> bool {
     if let Some(event) = events.front() {
         deliver(event, cx);
     }
+    if cx.keeper.is_some() {
+        return give_to_keeper(events, cx);
+    }
     dispose_event(events.pop_front(), cx);
+    true
+}
+
+#[cold]
+fn give_to_keeper<E: Send + 'static>(events: &mut VecDeque<E>, cx: &mut EventContext) -> bool {
+    let (lent, mut event) = (events.front().map(address_of), events.pop_front());
+    if let Some((wanted, keeper)) = cx.keeper.take() {
+        keeper(event.take_if(|_| lent == Some(wanted)).map(|event| Box::new(event) as _), cx);
+    }
+    let is_finished = event.is_some();
+    dispose_event(event, cx);
+    is_finished
+}
+
+/// Tells a value from any other, and from its own first field.
+pub(crate) fn address_of<E: 'static>(event: &E) -> (usize, TypeId) {
+    (std::ptr::from_ref(event).addr(), TypeId::of::<E>())
 }
 
 #[inline(always)]
@@ -97,7 +123,7 @@ pub(crate) trait HandlerLoop<E>: EventHandler<E> {
     fn log_inner_failures(&mut self);
 }
 
-impl<E: 'static, H: EventHandler<E>> HandlerLoop<E> for H {
+impl<E: Send + 'static, H: EventHandler<E>> HandlerLoop<E> for H {
     fn run_alone(
         &mut self,
         guard: &mut Guard,
@@ -105,7 +131,7 @@ impl<E: 'static, H: EventHandler<E>> HandlerLoop<E> for H {
         cx: &mut EventContext,
     ) -> u32 {
         in_hand.run(cx, |events, cx| {
-            lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)));
+            lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)))
         })
     }
 
@@ -127,8 +153,14 @@ pub(crate) struct Guarded<H: ?Sized> {
 impl<H: ?Sized> Guarded<H> {
     #[track_caller]
     pub(crate) fn new(handler: Box<H>, logs_failures: bool) -> Self {
-        let guard =
-            Guard { id: 0, site: Location::caller(), logs_failures, failed: false, tenant: None };
+        let guard = Guard {
+            id: 0,
+            site: Location::caller(),
+            logs_failures,
+            failed: false,
+            is_removed: false,
+            tenant: None,
+        };
         Self { guard, handler }
     }
 }
@@ -140,6 +172,7 @@ pub(crate) struct Guard {
     site: &'static Location<'static>,
     logs_failures: bool,
     failed: bool,
+    pub(crate) is_removed: bool,
     pub(crate) tenant: Option<Arc<Tenant>>,
 }
 
@@ -171,19 +204,26 @@ impl Guard {
         cx.cursor.shared.count::<E>(|route| route.counters.failed.raise());
         let event = short_type_name(type_name::<E>());
         let error = error.context(format!("the handler of `{event}` registered at {}", self.site));
-        if self.logs_failures {
-            log_error!("`{}`: {}", cx.service().path(), chain_text(&error));
-            dispose_or_log(error);
-        } else {
-            let shared = &cx.cursor.shared;
+        if !self.logs_failures && !error.is::<MachineFailed>() {
             self.failed = true;
-            cx.failed_handlers.push(shared.parts.meter.call_of(0));
-            shared.parts.life.request_attention();
-            match shared.running_tenant() {
-                Some(tenant) => tenant.fail(error),
-                None => cx.service().fail(error),
-            }
+            cx.failed_handlers.push(cx.cursor.shared.parts.meter.call_of(0));
         }
+        cx.cursor.shared.parts.life.request_attention();
+        cx.fail_handler(error, self.logs_failures);
+    }
+}
+
+/// The context of a router's error, after which its other machines still get their events.
+#[derive(Debug, thiserror::Error)]
+#[error("machine {0}")]
+pub(crate) struct MachineFailed(pub(crate) String);
+
+/// Stands in for a listener that has been removed, until the list is compacted.
+pub(crate) struct Removed;
+
+impl<E> EventHandler<E> for Removed {
+    fn handle(&mut self, _: &E, _: &mut EventContext) -> anyhow::Result<()> {
+        Ok(())
     }
 }
 
@@ -198,7 +238,7 @@ pub struct MultiListenerHandler<E> {
     pub(crate) listeners: Vec<Guarded<dyn HandlerLoop<E>>>,
 }
 
-impl<E: 'static> MultiListenerHandler<E> {
+impl<E: Send + 'static> MultiListenerHandler<E> {
     /// A handler without listeners.
     pub fn new() -> Self {
         Self { listeners: Vec::new() }
@@ -242,14 +282,21 @@ impl<E: 'static> MultiListenerHandler<E> {
     }
 }
 
-impl<E: 'static> EventHandler<E> for MultiListenerHandler<E> {
+impl<E: Send + 'static> EventHandler<E> for MultiListenerHandler<E> {
     fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()> {
         self.fan_out(event, cx);
         Ok(())
     }
+
+    fn registered(&mut self, cx: &mut EventContext) -> anyhow::Result<()> {
+        for Guarded { guard, handler } in &mut self.listeners {
+            guard.call::<E>(cx, |cx| handler.registered(cx));
+        }
+        Ok(())
+    }
 }
 
-impl<E: 'static> Default for MultiListenerHandler<E> {
+impl<E: Send + 'static> Default for MultiListenerHandler<E> {
     fn default() -> Self {
         Self::new()
     }

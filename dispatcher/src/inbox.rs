@@ -1,18 +1,19 @@
 //! What posters and the consumer share behind one lock.
 
 use std::any::{Any, TypeId, type_name};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::panic::Location;
 use std::sync::Arc;
 
 use creel_core::sync::AtomicBool;
-use creel_core::{Cause, DeadlineKey, Time};
+use creel_core::{Cause, DeadlineKey, DeadlineQueue, Time, short_type_name};
 use creel_engine::{Ages, EngineStatus, Stats};
 
 use crate::batch::Batch;
 use crate::callbacks::OnUnfinished;
-use crate::control::{CONTROL, Control};
-use crate::counters::RouteCounters;
+use crate::control::{BATCH_END, BatchEnd, CONTROL, Call, Control};
+use crate::counters::{RouteCounters, RouterCounters};
 use crate::directory::{ByType, Directory};
 use crate::hold::{HoldKey, Holds};
 use crate::queue::Queue;
@@ -49,6 +50,14 @@ pub(crate) struct Inbox {
     /// The number of threads in `flush`.
     pub(crate) flushing: usize,
     pub(crate) timers: Timers,
+    /// When routers look at their timeouts.
+    pub(crate) wake_ups: DeadlineQueue<Call>,
+    /// Events that routers keep, each with its route, by the order of their coming. Here they are within
+    /// reach of a stop.
+    pub(crate) postponed: BTreeMap<u64, (u32, Box<dyn Any + Send>)>,
+    pub(crate) ever_postponed: u64,
+    /// By the types of the states and the events.
+    pub(crate) routers: BTreeMap<TypeId, Arc<RouterCounters>>,
     /// Every type that has been posted or registered for, indexed by route.
     pub(crate) routes: Vec<RouteEntry>,
     known: ByType<u32>,
@@ -60,6 +69,8 @@ pub(crate) struct Inbox {
     pub(crate) new_locals: Vec<(usize, Box<dyn Any + Send>)>,
     /// How many indices `Local`s have had, and those that are free again.
     pub(crate) local_indices: (usize, Vec<usize>),
+    /// The id of each `Local` that has not been removed, and its tenant, by index.
+    pub(crate) locals: BTreeMap<usize, (u64, Option<Arc<Tenant>>)>,
     /// Tenants whose handlers, timers and locals the consumer has yet to drop.
     pub(crate) revoked: Vec<Arc<Tenant>>,
     pub(crate) holds: Holds,
@@ -96,6 +107,7 @@ pub(crate) struct HandlerEntry {
     pub(crate) route: u32,
     pub(crate) site: &'static Location<'static>,
     pub(crate) owns: bool,
+    pub(crate) logs_failures: bool,
     pub(crate) standing: Standing,
 }
 
@@ -112,6 +124,7 @@ impl Inbox {
     pub(crate) fn new() -> Self {
         let mut inbox = Self::default();
         inbox.route_of::<Control>();
+        inbox.route_of::<BatchEnd>();
         inbox
     }
 
@@ -209,6 +222,47 @@ impl Inbox {
             self.timers.due.insert(key, alarm);
             self.batch.push(CONTROL, Control::Timer(key));
         }
+        while let Some((_, call)) = self.wake_ups.pop_due(now) {
+            self.batch.push(CONTROL, Control::Call(call));
+        }
+    }
+
+    /// When the clock alone next gives the consumer something to do.
+    pub(crate) fn next_time(&self) -> Time {
+        self.timers.waiting.next_time().min(self.wake_ups.next_time())
+    }
+
+    /// The registered types that a post of this one may have been meant for.
+    pub(crate) fn types_near(&self, name: &str) -> Vec<&'static str> {
+        let words = |name: &str| -> Vec<String> {
+            let is_break = |c: char| !c.is_alphanumeric() && c != '_';
+            short_type_name(name)
+                .split(is_break)
+                .filter(|word| !word.is_empty())
+                .map(str::to_owned)
+                .collect()
+        };
+        let is_number = |word: &String| {
+            word.starts_with(['i', 'u', 'f'])
+                && (word[1..].parse::<u8>().is_ok() || &word[1..] == "size")
+        };
+        let wanted = words(name);
+        let is_near = |other: &&str| {
+            let other = words(other);
+            let has_outermost =
+                |of: &[String], own: &[String]| of.first().is_some_and(|word| own.contains(word));
+            let are_numbers =
+                other.first().is_some_and(is_number) && wanted.first().is_some_and(is_number);
+            has_outermost(&wanted, &other) || has_outermost(&other, &wanted) || are_numbers
+        };
+        let registered =
+            self.routes.iter().filter(|route| route.handlers > 0).map(|route| route.counters.name);
+        let mut near: Vec<_> = registered.filter(is_near).collect();
+        near.sort_by_cached_key(|other| {
+            Reverse(words(other).iter().filter(|word| wanted.contains(word)).count())
+        });
+        near.truncate(3);
+        near
     }
 
     /// A stop keeps this timer from firing. Returns the timer, to be dropped outside the lock, unless
@@ -224,17 +278,15 @@ impl Inbox {
     }
 
     pub(crate) fn count_cancelled(&mut self, alarm: &Alarm) {
-        let (route, count) =
-            (&mut self.routes[alarm.route as usize], alarm.kind != Kind::StateTimeout);
-        route.accepted += u64::from(count);
-        route.cancelled += u64::from(count);
+        let route = &mut self.routes[alarm.route as usize];
+        (route.accepted, route.cancelled) = (route.accepted + 1, route.cancelled + 1);
     }
 
     /// One route's counts of events.
     pub(crate) fn stats(&self, route: u32) -> Stats {
         let (entry, mut stats) = (&self.routes[route as usize], Stats::default());
         // Read first, so that it is never ahead of `accepted`.
-        stats.finished = entry.counters.finished.get();
+        stats.finished = entry.counters.finished.get() + entry.counters.finished_later.get();
         stats.accepted =
             entry.accepted + self.batch.lane_len(route) as u64 + entry.counters.direct.get();
         (stats.cancelled, stats.reported) = (entry.cancelled, entry.reported);
@@ -243,9 +295,16 @@ impl Inbox {
         stats
     }
 
+    /// How many events of a route are on their way to a handler.
+    pub(crate) fn unhandled(&self, route: u32) -> u64 {
+        self.stats(route)
+            .pending
+            .saturating_sub(self.routes[route as usize].counters.postponed.get())
+    }
+
     pub(crate) fn counters(&mut self, now: Time) -> EngineStatus {
         let mut status = EngineStatus::default();
-        for route in CONTROL + 1..self.routes.len() as u32 {
+        for route in BATCH_END + 1..self.routes.len() as u32 {
             let mut stats = self.stats(route);
             let RouteEntry { counters, ages, .. } = &mut self.routes[route as usize];
             ages.catch_up(now, stats.accepted, stats.accepted - stats.pending);
@@ -256,7 +315,8 @@ impl Inbox {
             status.totals.absorb(&stats);
             status.event_types.entry(counters.name.to_owned()).or_default().absorb(&stats);
         }
-        status.timers = self.timers.len() as u64;
+        let timeouts: u64 = self.routers.values().map(|router| router.timeouts.get()).sum();
+        status.timers = self.timers.len() as u64 + timeouts;
         status.unfinished_machines = self.unfinished_machines;
         status
     }

@@ -4,6 +4,7 @@
 
 mod batch;
 mod callbacks;
+mod catch_up;
 mod consumer;
 mod context;
 mod control;
@@ -40,5 +41,5 @@ pub use handler::{EventHandler, MultiListenerHandler};
 pub use local::Local;
 pub use register::{AlreadyOwned, Registration};
 pub use request::{Request, RequestError};
-pub use router::{Late, Router, To};
+pub use router::{Change, Late, Machines, Router, To};
 pub use timer::Timer;

@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use derive_where::derive_where;
 
+use crate::consumer::call;
 use crate::context::EventContext;
+use crate::control::{CONTROL, Control};
 use crate::handle::DispatcherHandle;
 use crate::tenancy::current_tenant;
 
@@ -42,10 +44,27 @@ impl DispatcherHandle {
         }
         let (ever_used, free) = &mut inbox.local_indices;
         let index = free.pop().unwrap_or_else(|| std::mem::replace(ever_used, *ever_used + 1));
-        tenant.iter().for_each(|tenant| tenant.added.lock().locals.push(index));
+        tenant.iter().for_each(|tenant| _ = tenant.added.lock().locals.insert(index));
+        inbox.locals.insert(index, (id, tenant));
         inbox.new_locals.push((index, value));
         self.shared.unlock_and_wake(inbox);
         Local { id, index, value: PhantomData }
+    }
+
+    /// Drops a value of [`local`](Self::local) once the events posted so far have been handled. False if it
+    /// has been removed before, or has ended with its service.
+    pub fn remove_local<T>(&self, key: Local<T>) -> bool {
+        let mut inbox = self.shared.inbox.lock();
+        let is_there = inbox.locals.get(&key.index).is_some_and(|(id, _)| *id == key.id);
+        if !is_there || self.shared.parts.life.is_closed() {
+            return false;
+        }
+        let tenant = inbox.locals.remove(&key.index).and_then(|(_, tenant)| tenant);
+        tenant.iter().for_each(|tenant| _ = tenant.added.lock().locals.remove(&key.index));
+        let index = key.index;
+        inbox.batch.push(CONTROL, Control::Call(call(move |consumer| consumer.drop_local(index))));
+        self.shared.unlock_and_wake(inbox);
+        true
     }
 }
 

@@ -1,19 +1,20 @@
 //! Adding and removing handlers, in order with the events.
 
-use std::any::{Any, type_name};
+use std::any::type_name;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use creel_core::sync::MutexGuard;
 
+use crate::consumer::{Consumer, call};
 use crate::context::EventContext;
-use crate::control::{CONTROL, Control};
+use crate::control::{BatchEnd, CONTROL, Control};
 use crate::handle::DispatcherHandle;
 use crate::handler::{EventHandler, Guarded, HandlerLoop};
 use crate::inbox::{HandlerEntry, Inbox, Standing};
 use crate::local::Local;
-use crate::route::{ByValue, Routes, TypedRoute};
+use crate::route::{ByValue, TypedRoute};
 use crate::shared::Shared;
 use crate::tenancy::current_tenant;
 
@@ -69,7 +70,12 @@ impl DispatcherHandle {
         let mut handler = Guarded::<dyn HandlerLoop<E>>::new(Box::new(handler), self.logs_failures);
         handler.guard.tenant = current_tenant(&self.shared);
         let inbox = self.shared.inbox.lock();
-        self.add(inbox, false, handler, |route, handler| route.listeners.listeners.push(handler))
+        self.add(inbox, false, handler, |route, mut handler, cx| {
+            let Guarded { guard, handler: own } = &mut handler;
+            guard.call::<E>(cx, |cx| own.registered(cx));
+            route.obstacles.failed.append(&mut cx.failed_handlers);
+            route.listeners.listeners.push(handler);
+        })
     }
 
     /// As [`on`](Self::on), for the one handler of a type that takes its events by value. It runs
@@ -89,7 +95,21 @@ impl DispatcherHandle {
         {
             return Err(AlreadyOwned { event_type: type_name::<E>() });
         }
-        Ok(self.add(inbox, true, handler, |route, handler| route.owner = Some(handler)))
+        Ok(self.add(inbox, true, handler, |route, handler, _| route.owner = Some(handler)))
+    }
+
+    /// Adds a hook that runs when a batch of events has been handled: when the dispatcher has come to the end
+    /// of what was queued, and before a [`flush`](Self::flush) or a stop is over. Under load a batch grows
+    /// with the time that the hook takes.
+    ///
+    /// So handlers can collect changes and [requests](crate::Request), and the hook can save the changes in one
+    /// commit, and then reply. In all else the hook is a handler.
+    #[track_caller]
+    pub fn on_batch_end(
+        &self,
+        mut hook: impl FnMut(&mut EventContext) -> anyhow::Result<()> + Send + 'static,
+    ) -> Registration {
+        self.on(move |_: &BatchEnd, cx| hook(cx))
     }
 
     /// A handle whose registrations log a failure and go on, instead of failing their service.
@@ -106,7 +126,7 @@ impl DispatcherHandle {
         mut inbox: MutexGuard<'_, Inbox>,
         owns: bool,
         mut handler: Guarded<H>,
-        install: fn(&mut TypedRoute<E>, Guarded<H>),
+        install: fn(&mut TypedRoute<E>, Guarded<H>, &mut EventContext),
     ) -> Registration {
         inbox.last_handler += 1;
         let (id, route) = (inbox.last_handler, inbox.route_of::<E>());
@@ -115,7 +135,10 @@ impl DispatcherHandle {
             drop(inbox);
         } else {
             let (site, standing) = (Location::caller(), Standing::Open);
-            inbox.handlers.insert(id, HandlerEntry { route, site, owns, standing });
+            inbox.handlers.insert(
+                id,
+                HandlerEntry { route, site, owns, logs_failures: self.logs_failures, standing },
+            );
             if let Some(tenant) = &handler.guard.tenant {
                 tenant.added.lock().handlers.insert(id);
                 self.shared.tenants.lock().insert(id, tenant.clone());
@@ -125,10 +148,10 @@ impl DispatcherHandle {
             entry.has_owner |= owns;
             let counters = entry.counters.clone();
             inbox.update_directory(route);
-            edit(&self.shared, inbox, move |routes| {
+            edit(&self.shared, inbox, move |Consumer { routes, cx, .. }| {
                 let route = routes.typed(route, &counters);
                 if !handler.guard.is_revoked() {
-                    install(route, handler);
+                    install(route, handler, cx);
                 }
             });
         }
@@ -140,12 +163,11 @@ impl DispatcherHandle {
 fn edit(
     shared: &Shared,
     mut inbox: MutexGuard<'_, Inbox>,
-    edit: impl FnOnce(&mut Routes) + Send + 'static,
+    edit: impl FnOnce(&mut Consumer) + Send + 'static,
 ) {
-    let edit = |routes: &mut dyn Any| edit(routes.downcast_mut().expect("an edit gets the routes"));
     match shared.parts.life.is_started() {
-        true => inbox.batch.push(CONTROL, Control::Edit(Box::new(edit))),
-        false => inbox.setup.push(Control::Edit(Box::new(edit))),
+        true => inbox.batch.push(CONTROL, Control::Call(call(edit))),
+        false => inbox.setup.push(Control::Call(call(edit))),
     }
     shared.unlock_and_wake(inbox);
 }
@@ -163,7 +185,11 @@ impl Registration {
             return false;
         };
         let Self { shared, id } = self.clone();
-        edit(&self.shared, inbox, move |routes| routes.remove_handler(route, id, &shared));
+        edit(&self.shared, inbox, move |consumer| {
+            // The handler may be the hook that closes the batch so far.
+            consumer.end_batch();
+            consumer.routes.remove_handler(route, id, &shared);
+        });
         true
     }
 }

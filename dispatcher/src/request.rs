@@ -1,5 +1,6 @@
 //! An event that its poster waits for an answer to.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{error, fmt, mem};
@@ -9,6 +10,7 @@ use creel_core::sync::{AtomicBool, Mutex};
 use creel_core::{Awaited, Needs, Refused, Role, Signal, WaitError, note_held_value};
 use creel_engine::Wait;
 
+use crate::context::EventContext;
 use crate::handle::DispatcherHandle;
 
 /// The event that [`DispatcherHandle::request`] posts: a query of type `Q` that awaits an `A`.
@@ -173,6 +175,41 @@ impl DispatcherHandle {
         match answer {
             Answer::Given(answer) => Ok(answer),
             _ => Err(waited.err().map_or(RequestError::Unanswered, RequestError::Wait)),
+        }
+    }
+}
+
+type Question = Box<dyn FnOnce(&mut EventContext) -> Box<dyn Any + Send> + Send>;
+
+impl DispatcherHandle {
+    /// Runs `question` on the dispatcher's thread, in turn with the events, and waits for its answer as
+    /// [`request`](Self::request) does. That is how another thread reads a [`Local`](crate::Local) or asks a
+    /// router's [`Machines`](crate::Machines). A panic in `question` is logged, and leaves it unanswered.
+    pub fn ask<A: Send + 'static>(
+        &self,
+        timeout: Duration,
+        question: impl FnOnce(&mut EventContext) -> A + Send + 'static,
+    ) -> Result<A, RequestError<()>> {
+        self.shared.answers.get_or_init(|| {
+            // Added as by an outsider, so that the handler is no service's.
+            let mut role = None;
+            Role::swap(&mut role);
+            let _ = self.logging_failures().on_owned(
+                |Request { query, asker }: Request<Question, Box<dyn Any + Send>>, cx| {
+                    asker.0.settle(Answer::Given(query(cx)));
+                    Ok(())
+                },
+            );
+            Role::swap(&mut role);
+        });
+        match self.request::<Question, Box<dyn Any + Send>>(
+            Box::new(|cx| Box::new(question(cx))),
+            timeout,
+        ) {
+            Ok(answer) => Ok(*answer.downcast().expect("the answer is the question's")),
+            Err(RequestError::Refused(refused)) => Err(RequestError::Refused(refused.map(drop))),
+            Err(RequestError::Unanswered) => Err(RequestError::Unanswered),
+            Err(RequestError::Wait(error)) => Err(RequestError::Wait(error)),
         }
     }
 }

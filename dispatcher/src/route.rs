@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use creel_core::Cause;
@@ -9,7 +10,7 @@ use creel_engine::{Identity, OTHER_CALL};
 
 use crate::context::EventContext;
 use crate::counters::RouteCounters;
-use crate::handler::{Guarded, MultiListenerHandler, RunInHand, dispose_event, lend};
+use crate::handler::{Guarded, MultiListenerHandler, Removed, RunInHand, dispose_event, lend};
 use crate::queue::{Queue, Run};
 use crate::shared::Shared;
 use crate::unfinished;
@@ -85,26 +86,31 @@ pub(crate) struct TypedRoute<E> {
     pub(crate) listeners: MultiListenerHandler<E>,
     pub(crate) owner: Option<Guarded<ByValue<E>>>,
     counters: Arc<RouteCounters>,
-    obstacles: Obstacles,
+    pub(crate) obstacles: Obstacles,
+    /// How many of the listeners are only stand-ins. Taking each out at once would move all the others.
+    removed: usize,
 }
 
-/// Gives the first event to all of its type's handlers.
+/// Gives the first event to all of its type's handlers. False if one of them has kept it.
 #[inline(always)]
-fn deliver<E: 'static>(
+fn deliver<E: Send + 'static>(
     events: &mut VecDeque<E>,
     listeners: &mut MultiListenerHandler<E>,
     owner: &mut Option<Guarded<ByValue<E>>>,
     cx: &mut EventContext,
-) {
+) -> bool {
     let Some(Guarded { guard, handler }) = owner else {
         return lend(events, cx, |event, cx| listeners.fan_out(event, cx));
     };
     let mut event = events.pop_front();
     event.iter().for_each(|event| listeners.fan_out(event, cx));
+    cx.keeper.take().into_iter().for_each(|(_, keeper)| keeper(None, cx));
     if !listeners.passes_over(guard, listeners.listeners.len()) {
         guard.call::<E>(cx, |cx| event.take().map_or(Ok(()), |event| handler(event, cx)));
     }
+    cx.keeper.take().into_iter().for_each(|(_, keeper)| keeper(None, cx));
     dispose_event(event, cx);
+    true
 }
 
 impl<E: Send + 'static> TypedRoute<E> {
@@ -114,6 +120,13 @@ impl<E: Send + 'static> TypedRoute<E> {
             owner: None,
             counters,
             obstacles: Obstacles::default(),
+            removed: 0,
+        }
+    }
+
+    fn compact(&mut self) {
+        if mem::take(&mut self.removed) > 0 {
+            self.listeners.listeners.retain(|one| !one.guard.is_removed);
         }
     }
 
@@ -139,7 +152,10 @@ impl<E: Send + 'static> TypedRoute<E> {
             inbox.on_unfinished.clone()
         };
         if callbacks.events.get(TypeId::of::<E>()).is_none() {
-            deliver(events, &mut self.listeners, &mut self.owner, cx);
+            if !deliver(events, &mut self.listeners, &mut self.owner, cx) {
+                // The handler that has kept the event counts it.
+                self.counters.direct.raise();
+            }
         } else if let Some(event) = events.pop_front() {
             unfinished::give(&shared, Box::new(event), &callbacks);
         }
@@ -148,11 +164,11 @@ impl<E: Send + 'static> TypedRoute<E> {
 
 impl<E: Send + 'static> Route for TypedRoute<E> {
     fn run(&mut self, run: Run, hand: &mut Queue, shared: &Shared, cx: &mut EventContext) -> u32 {
-        let Self { listeners, owner, counters, obstacles } = self;
+        let Self { listeners, owner, counters, obstacles, removed } = self;
         let in_hand =
             RunInHand { events: hand.lane(run.route), count: run.count, counters, shared };
         match (&mut listeners.listeners[..], &owner) {
-            _ if obstacles.is_holding || !obstacles.failed.is_empty() => 0,
+            _ if *removed > 0 || obstacles.is_holding || !obstacles.failed.is_empty() => 0,
             ([], None) => 0,
             ([Guarded { guard, handler }], None) => handler.run_alone(guard, in_hand, cx),
             _ => Self::run_all(in_hand, listeners, owner, cx),
@@ -160,6 +176,7 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
     }
 
     fn run_one(&mut self, route: u32, cause: Cause, hand: &mut Queue, cx: &mut EventContext) {
+        self.compact();
         let events = hand.lane::<E>(route);
         cx.cursor.stopwatch.set_call(OTHER_CALL);
         if !self.obstacles.failed.is_empty() || !self.has_handlers() {
@@ -167,12 +184,13 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
         }
         let identity = cx.cursor.traced.then(|| cx.cursor.shared.parts.identity.clone());
         let _span = identity.as_ref().and_then(|identity| identity.trace(events.front()?, cause));
-        deliver(events, &mut self.listeners, &mut self.owner, cx);
-        self.counters.finished.raise();
+        if deliver(events, &mut self.listeners, &mut self.owner, cx) {
+            self.counters.finished.raise();
+        }
     }
 
     fn has_handlers(&self) -> bool {
-        !self.listeners.listeners.is_empty() || self.owner.is_some()
+        self.listeners.listeners.len() > self.removed || self.owner.is_some()
     }
 
     fn obstacles(&mut self) -> &mut Obstacles {
@@ -191,9 +209,16 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
         let is_meant = |other: u64| id.is_none_or(|id| id == other);
         self.obstacles.failed.retain(|&failed| !is_meant(failed));
         let listeners = &mut self.listeners.listeners;
-        listeners
-            .extract_if(.., |one| is_meant(one.guard.id))
-            .for_each(|one| identity.dispose(one));
+        // Ids grow from one listener to the next.
+        let found = id.map(|id| listeners.binary_search_by_key(&id, |one| one.guard.id));
+        let meant = found.map_or(0..listeners.len(), |found| found.map_or(0..0, |at| at..at + 1));
+        for one in listeners[meant].iter_mut().filter(|one| !one.guard.is_removed) {
+            (one.guard.is_removed, self.removed) = (true, self.removed + 1);
+            identity.dispose(mem::replace(&mut one.handler, Box::new(Removed)));
+        }
+        if 2 * self.removed > listeners.len() {
+            self.compact();
+        }
         identity.dispose(self.owner.take_if(|owner| is_meant(owner.guard.id)));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::any::type_name;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::sync::{
@@ -22,6 +22,10 @@ use crate::tenant::Tenant;
 /// backlog may hold as much again.
 const MAX_LANE_BYTES: usize = 1 << 29;
 
+/// With the default capacity, posters of a larger type wait once its events take [`DEFAULT_LANE_BYTES`].
+const LARGE_EVENT: usize = 1024;
+const DEFAULT_LANE_BYTES: usize = 64 << 20;
+
 /// How far apart samples of the wait are. It varies, so as not to fall in step with a pattern of types.
 pub(crate) fn sample_gap(position: u64) -> usize {
     1024 + (position.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 54) as usize
@@ -33,6 +37,10 @@ pub(crate) fn is_too_large<E>(events: usize) -> bool {
 
 pub(crate) struct Shared {
     pub(crate) parts: Parts,
+    /// The capacity is the default one, which bounds bytes too.
+    pub(crate) limits_bytes: bool,
+    /// Set once the handler of [`ask`](crate::DispatcherHandle::ask) has been added.
+    pub(crate) answers: OnceLock<()>,
     /// Decides the order of events, and with the stage whether they are accepted. No user code runs
     /// under this lock: users' values are moved in and out, and dropped outside.
     pub(crate) inbox: CachePadded<Mutex<Inbox>>,
@@ -69,10 +77,21 @@ pub(crate) struct Backlog {
 }
 
 impl Shared {
-    pub(crate) fn new(parts: Parts) -> Self {
+    pub(crate) fn new(parts: Parts, limits_bytes: bool) -> Self {
         let (inbox, wake) = (Mutex::new(Inbox::new()).into(), Condvar::new());
         let (has_news, has_revoked, tenants, progress, backlog) = Default::default();
-        Self { parts, inbox, wake, has_news, has_revoked, tenants, progress, backlog }
+        Self {
+            parts,
+            limits_bytes,
+            answers: OnceLock::new(),
+            inbox,
+            wake,
+            has_news,
+            has_revoked,
+            tenants,
+            progress,
+            backlog,
+        }
     }
 
     /// Tells the consumer that the inbox has news, and unlocks it.
@@ -143,7 +162,7 @@ impl Shared {
         wait: Wait,
     ) -> Result<(), Refused<E>> {
         let mut inbox = lock_in_turn(&self.inbox);
-        if inbox.batch.len < inbox.unchecked_until {
+        if size_of::<E>() <= LARGE_EVENT && inbox.batch.len < inbox.unchecked_until {
             let route = match route {
                 Some(route) => Some(route).filter(|&r| inbox.routes[r as usize].handlers > 0),
                 None => inbox.directory.route_of::<E>(),
@@ -163,7 +182,8 @@ impl Shared {
     ) -> Result<(), Refused<Vec<E>>> {
         let count = events.len();
         let mut inbox = lock_in_turn(&self.inbox);
-        if inbox.batch.len.saturating_add(count) <= inbox.unchecked_until
+        if size_of::<E>() <= LARGE_EVENT
+            && inbox.batch.len.saturating_add(count) <= inbox.unchecked_until
             && let Some(route) = inbox.directory.route_of::<E>()
             && count > 0
         {
@@ -224,7 +244,7 @@ impl Shared {
             Ok(())
         };
         let admitted = self.parts.gate.admit(type_name::<E>(), value, wait, room_needs, attempt);
-        admitted.inspect_err(|_| self.count::<E>(|route| route.refused += 1))
+        admitted.map_err(|refused| self.note_refusal::<E, _>(refused))
     }
 
     fn check_room<E: 'static>(
@@ -238,6 +258,14 @@ impl Shared {
         // Held events take room only from their own types, so that other events go on.
         let waiting = inbox.routes[route as usize].hold.map_or(0, |_| inbox.holds.len);
         admission.check(taken + waiting + inbox.batch.len, count)?;
+        if size_of::<E>() > LARGE_EVENT && self.limits_bytes && !admission.may_exceed() {
+            let pending = inbox.unhandled(route);
+            if pending > 0
+                && (pending as usize + count).saturating_mul(size_of::<E>()) > DEFAULT_LANE_BYTES
+            {
+                return Err(Reason::Full);
+            }
+        }
         if admission.may_exceed() && is_too_large::<E>(inbox.batch.lane_len(route)) {
             return Err(Reason::Ceiling);
         }
@@ -277,7 +305,11 @@ impl Shared {
         }
         let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
         let plain = life.is_started() && life.stage() == Stage::Open && inbox.holds.all.is_empty();
-        let room = self.parts.gate.capacity().saturating_sub(taken);
+        let room = self
+            .parts
+            .gate
+            .capacity()
+            .saturating_sub(taken.saturating_add(self.parts.gate.reserved()));
         inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
             true => inbox.next_sample.min(room),
             false => 0,
@@ -294,8 +326,20 @@ impl Shared {
 
     #[cold]
     pub(crate) fn refuse<E: 'static, T>(&self, reason: Reason, value: T) -> Refused<T> {
+        self.note_refusal::<E, _>(self.parts.gate.refuse(type_name::<E>(), reason, value))
+    }
+
+    #[cold]
+    fn note_refusal<E: 'static, T>(&self, refused: Refused<T>) -> Refused<T> {
         self.count::<E>(|route| route.refused += 1);
-        self.parts.gate.refuse(type_name::<E>(), reason, value)
+        let is_unknown = refused.reason() == Reason::NoHandler;
+        let near =
+            if is_unknown { self.inbox.lock().types_near(type_name::<E>()) } else { Vec::new() };
+        if near.is_empty() {
+            refused
+        } else {
+            refused.with_detail(format!("there are handlers for `{}`", near.join("`, `")))
+        }
     }
 
     pub(crate) fn status(&self) -> EngineStatus {
@@ -303,7 +347,13 @@ impl Shared {
     }
 
     pub(crate) fn counters(&self) -> EngineStatus {
-        self.inbox.lock().counters(self.parts.life.now())
+        let mut inbox = self.inbox.lock();
+        let mut status = inbox.counters(self.parts.life.now());
+        inbox
+            .routers
+            .values()
+            .for_each(|own| own.add_to(status.routers.entry(own.name.to_owned()).or_default()));
+        status
     }
 
     /// Names a call by its number, which is a handler's id.

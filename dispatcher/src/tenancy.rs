@@ -136,9 +136,8 @@ impl Tenancy for DispatcherTenancy {
         // Others' handlers go on, so their types need never be without events.
         let own = routes
             .filter(|&route| inbox.routes[route as usize].handlers == 0)
-            .map(|route| inbox.stats(route));
-        let (pending, finished) =
-            own.fold((0, 0), |sum, own| (sum.0 + own.pending, sum.1 + own.finished));
+            .map(|route| (inbox.unhandled(route), inbox.stats(route).finished));
+        let (pending, finished) = own.fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1));
         let is_past = mark.as_ref().map(|is_past| is_past.load(SeqCst));
         if handlers.is_empty() || (is_past == Some(true) && pending == 0) {
             return Some(finished);

@@ -23,7 +23,7 @@ pub(crate) struct Added {
     /// These include timers that have fired or been cancelled since the list was last pruned.
     pub(crate) timers: Vec<DeadlineKey>,
     pub(crate) timers_after_pruning: usize,
-    pub(crate) locals: Vec<usize>,
+    pub(crate) locals: BTreeSet<usize>,
 }
 
 impl Tenant {

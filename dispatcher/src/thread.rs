@@ -91,10 +91,7 @@ fn sleep(shared: &Shared, time: Time) {
     life.notify_idle();
     let mut inbox = shared.inbox.lock();
     if !shared.has_news.load(Acquire) && !life.is_halted() {
-        match life.instant(time) {
-            Some(deadline) => drop(shared.wake.wait_until(&mut inbox, deadline)),
-            None => shared.wake.wait(&mut inbox),
-        }
+        life.sleep_until(&shared.wake, &mut inbox, time);
     }
     inbox.sleeping = false;
 }

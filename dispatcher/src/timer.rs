@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Cause, DeadlineKey, Reason, Refused, Time};
+use creel_core::{Cause, DeadlineKey, Reason, Refused};
 use creel_engine::Stage;
 
 use crate::shared::Shared;
@@ -27,8 +27,7 @@ impl Timer {
         source: impl FnOnce(T) -> S,
     ) -> Result<Timer, Refused<T>> {
         let time = shared.parts.life.now() + delay;
-        // A router cancels its own timers when it ends.
-        let tenant = (kind != Kind::StateTimeout).then(|| current_tenant(shared)).flatten();
+        let tenant = current_tenant(shared);
         let mut inbox = shared.inbox.lock();
         let id = inbox.timers.waiting.reserve(time);
         let timer = Timer { shared: shared.clone(), id };
@@ -38,12 +37,6 @@ impl Timer {
             Ok(route) => route,
             Err(reason) => {
                 drop(inbox);
-                // The router has been removed and is working off the events from before that, or a
-                // stop has gone on without this event. Its machine still has a deadline to show.
-                if kind == Kind::StateTimeout && reason != Reason::Ceiling {
-                    drop(value);
-                    return Ok(timer);
-                }
                 return Err(shared.refuse::<E, _>(reason, value));
             }
         };
@@ -53,7 +46,7 @@ impl Timer {
             unfinished::give_timer(shared, id, alarm);
         } else if shared.parts.life.stage() == Stage::Open {
             tenant.iter().for_each(|tenant| inbox.note_timer(tenant, id));
-            let is_first = time < inbox.timers.waiting.next_time();
+            let is_first = time < inbox.next_time();
             inbox.timers.insert(id, id, alarm);
             if is_first {
                 shared.unlock_and_wake(inbox);
@@ -66,11 +59,6 @@ impl Timer {
         Ok(timer)
     }
 
-    /// When the timer is first due, on the dispatcher's clock.
-    pub(crate) fn due(&self) -> Time {
-        self.id.time()
-    }
-
     /// Cancels the timer and frees it. False if it has been delivered or cancelled before.
     ///
     /// After a cancel from a handler the event is never delivered, even if it was due and queued.
@@ -79,7 +67,7 @@ impl Timer {
         let mut inbox = self.shared.inbox.lock();
         let (key, was_set, _alarm) = inbox.timers.cancel(self.id);
         // The thread would wake for nothing at the old time.
-        if inbox.sleeping && key.time() < inbox.timers.waiting.next_time() {
+        if inbox.sleeping && key.time() < inbox.next_time() {
             self.shared.unlock_and_wake(inbox);
         } else {
             drop(inbox);

@@ -12,8 +12,6 @@ use crate::queue::Queue;
 pub(crate) enum Kind {
     Once,
     Periodic,
-    /// A router's. What is left of it at a stop is handed over with its machine.
-    StateTimeout,
 }
 
 /// One timer, with the event or the function that it holds.

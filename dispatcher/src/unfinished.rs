@@ -20,6 +20,15 @@ pub(crate) fn give(shared: &Shared, event: Box<dyn Any + Send>, callbacks: &OnUn
     shared.parts.handover.give(event, callback);
 }
 
+/// Counts an event that a handler has kept as unfinished, and gives it to its callback.
+pub(crate) fn give_kept(shared: &Shared, route: u32, event: Box<dyn Any + Send>) {
+    let mut inbox = shared.inbox.lock();
+    inbox.routes[route as usize].reported += 1;
+    let callbacks = inbox.on_unfinished.clone();
+    drop(inbox);
+    give(shared, event, &callbacks);
+}
+
 /// Hands over, in order, the events of a halted dispatcher that are not in its consumer's hand.
 pub(crate) fn hand_over_events(shared: &Shared) {
     let mut inbox = shared.inbox.lock();
@@ -34,14 +43,15 @@ pub(crate) fn hand_over_events(shared: &Shared) {
         inbox.routes[run.route as usize].reported += u64::from(run.count);
         inbox.has_handed_over = true;
     }
-    let held = inbox.holds.take_events();
-    for event in &held {
-        inbox.routes[event.route as usize].reported += 1;
+    let mut kept: Vec<_> = mem::take(&mut inbox.postponed).into_values().collect();
+    kept.extend(inbox.holds.take_events().into_iter().map(|held| (held.route, held.event)));
+    for (route, _) in &kept {
+        inbox.routes[*route as usize].reported += 1;
         inbox.has_handed_over = true;
     }
     let callbacks = inbox.on_unfinished.clone();
     drop(inbox);
-    held.into_iter().for_each(|held| give(shared, held.event, &callbacks));
+    kept.into_iter().for_each(|(_, event)| give(shared, event, &callbacks));
     // A cancelled timer has taken up room too, and reaches no callback that would announce it.
     if queues.iter().any(|queue| queue.len > 0) {
         shared.parts.life.changed.notify();

@@ -1,3 +1,5 @@
+use std::ops::Range;
+
 use creel_core::{InvalidSetting, Time};
 
 use crate::parts::Parts;
@@ -24,6 +26,16 @@ pub trait Executor: Send + Sync + 'static {
     /// The names of the engine's threads.
     fn threads(&self) -> Vec<String> {
         Vec::new()
+    }
+
+    /// How many of the last [`threads`](Self::threads) are spawned only to replace a stuck one.
+    fn spare_threads(&self) -> usize {
+        0
+    }
+
+    /// Replaces the workers that are stuck past a timeout. Returns the spare threads to spawn.
+    fn replace_stuck(&self) -> Range<usize> {
+        0..0
     }
 
     /// Refuses settings of the engine's own that make no sense.

@@ -1,16 +1,20 @@
 //! Admission: who may submit to an engine, who waits, and who is let in over capacity.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::sync::{AtomicU64, AtomicUsize, Instant};
 use creel_core::{
-    Awaited, Blocked, Duty, Needs, Party, Reason, Refused, Role, Signal, WaitError, WaitKind,
-    refusal, wait_until,
+    Awaited, Blocked, DropGuard, Duty, Needs, Party, Reason, Refused, Role, Signal, WaitError,
+    WaitKind, refusal, wait_until,
 };
 
+use derive_where::derive_where;
+
 use crate::life::{Life, Stage};
+use crate::line::Line;
 use crate::meter::Meter;
 
 /// How long a blocked submitter holds out for plenty of room before it asks for any at all.
@@ -40,6 +44,10 @@ pub struct Admission<'a> {
     gate: &'a Gate,
     /// The caller must not wait, and so may go over capacity.
     may_exceed: bool,
+    /// The caller is the first in the line, for which room is kept.
+    is_first: bool,
+    /// Gets the number of items that found no room.
+    wanted: &'a Cell<usize>,
 }
 
 impl Admission<'_> {
@@ -54,15 +62,23 @@ impl Admission<'_> {
     pub fn check(self, depth: usize, incoming: usize) -> Result<(), Reason> {
         self.check_stage()?;
         let (total, ceiling) = (depth.saturating_add(incoming), self.gate.ceiling());
-        if total <= self.capacity() {
+        let reserved = if self.is_first { 0 } else { self.gate.reserved() };
+        if total.saturating_add(reserved) <= self.capacity() {
             Ok(())
         } else if incoming > ceiling || (self.may_exceed && total > ceiling) {
             Err(Reason::Ceiling)
-        } else if self.may_exceed || depth == 0 {
+        } else if self.may_exceed || depth + reserved == 0 {
             Ok(())
         } else {
+            self.wanted.set(incoming);
             Err(Reason::Full)
         }
+    }
+
+    /// An admission that goes over capacity, for work that would otherwise starve.
+    #[must_use]
+    pub fn exceeding(self) -> Self {
+        Self { may_exceed: true, ..self }
     }
 
     /// The engine's capacity.
@@ -78,14 +94,15 @@ impl Admission<'_> {
 }
 
 /// An engine's way in.
-#[derive(Debug)]
+#[derive_where(Debug)]
 pub struct Gate {
     life: Arc<Life>,
     meter: Arc<Meter>,
     /// The capacity and the ceiling, which are fixed before the engine starts.
     limits: [std::sync::atomic::AtomicUsize; 2],
     refused: AtomicU64,
-    waiting_for_room: AtomicUsize,
+    #[derive_where(skip)]
+    line: Line,
     waiting_for_results: AtomicUsize,
 }
 
@@ -107,15 +124,8 @@ impl Drop for Counted<'_> {
 
 impl Gate {
     pub(crate) fn new(meter: Arc<Meter>) -> Self {
-        let (limits, refused, waiting_for_room, waiting_for_results) = Default::default();
-        Self {
-            life: meter.life.clone(),
-            meter,
-            limits,
-            refused,
-            waiting_for_room,
-            waiting_for_results,
-        }
+        let (limits, refused, line, waiting_for_results) = Default::default();
+        Self { life: meter.life.clone(), meter, limits, refused, line, waiting_for_results }
     }
 
     pub(crate) fn set_limits(&self, capacity: usize, headroom: usize) {
@@ -127,6 +137,17 @@ impl Gate {
     #[inline]
     pub fn capacity(&self) -> usize {
         self.limits[0].load(Relaxed)
+    }
+
+    /// The room that is kept for the first of those who wait.
+    #[inline]
+    pub fn reserved(&self) -> usize {
+        self.line.reserved.load(SeqCst)
+    }
+
+    /// Keeps `guard` until all who wait for room now have been let in, or have given up.
+    pub fn keep_for_waiters(&self, guard: &DropGuard) {
+        self.line.keep_for_waiters(guard);
     }
 
     /// Where everybody is refused.
@@ -156,40 +177,57 @@ impl Gate {
         room_needs: impl Fn() -> NeedsFn,
         mut attempt: impl FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>,
     ) -> Result<R, Refused<T>> {
-        let mut attempt = |value, may_exceed| attempt(value, Admission { gate: self, may_exceed });
-        let (value, reason) = match attempt(value, false) {
+        let wanted = &Cell::new(0);
+        let mut attempt = |value, may_exceed, is_first| {
+            attempt(value, Admission { gate: self, may_exceed, is_first, wanted })
+        };
+        let (value, reason) = match attempt(value, false, false) {
             Ok(accepted) => return Ok(accepted),
             Err(refusal) => refusal,
         };
         let mut outcome = Some(Err((value, reason)));
         let mut waited = Ok(());
         if let (Reason::Full, Wait::For(timeout)) = (reason, wait) {
-            waited = self.wait_for_room(timeout, &room_needs, &mut |may_exceed| {
-                outcome = outcome.take().map(|last| last.or_else(|(v, _)| attempt(v, may_exceed)));
-                !matches!(outcome, Some(Err((_, Reason::Full))))
-            });
+            waited = self.wait_for_room(
+                timeout,
+                wanted.get(),
+                &room_needs,
+                &mut |may_exceed, is_first| {
+                    outcome = outcome
+                        .take()
+                        .map(|last| last.or_else(|(v, _)| attempt(v, may_exceed, is_first)));
+                    !matches!(outcome, Some(Err((_, Reason::Full))))
+                },
+            );
+            if self.waiting_for_room() > 0 {
+                // The room that was kept for this submitter may be free now.
+                self.life.changed.notify();
+            }
         }
         let outcome = outcome.expect("each attempt puts its outcome back");
         outcome.map_err(|(value, reason)| self.refuse(what, waited.err().unwrap_or(reason), value))
     }
 
-    /// Repeats `is_decided` until that is true, or gives the reason not to go on.
+    /// Repeats `attempt`, which gets `may_exceed` and `is_first`, until that is true, or gives the reason not to go on.
     #[cold]
     fn wait_for_room(
         &self,
         timeout: Duration,
+        wanted: usize,
         room_needs: &dyn Fn() -> NeedsFn,
-        is_decided: &mut dyn FnMut(bool) -> bool,
+        attempt: &mut dyn FnMut(bool, bool) -> bool,
     ) -> Result<(), Reason> {
         let (life, identity) = (&self.life, &self.life.identity);
         let is_first_or_last = life.awaits_start() || matches!(Role::duty(), Some(Duty::Drain(_)));
         if identity.own_worker().is_some() || (is_first_or_last && identity.is_tree_thread()) {
-            is_decided(true);
+            attempt(true, false);
             return Ok(());
         }
         let runtime = identity.runtime().filter(|_| !life.awaits_start());
         let runtime = runtime.ok_or(Reason::NotStarted)?;
-        let _counted = Counted::new(&self.waiting_for_room);
+        // A simulated callback cannot wait, so no room is kept from it.
+        let place = self.line.join(if identity.is_simulated() { 0 } else { wanted });
+        let mut is_decided = |may_exceed| attempt(may_exceed, place.is_first());
         let mut watch = life.changed.watch();
         let party = Role::party();
         let is_callback = matches!(party, Some(Party::Runner(..) | Party::Worker(_)));
@@ -264,8 +302,8 @@ impl Gate {
     }
 
     /// How many submitters are blocked.
-    pub(crate) fn waiting_for_room(&self) -> usize {
-        self.waiting_for_room.load(SeqCst)
+    pub fn waiting_for_room(&self) -> usize {
+        self.line.len.load(SeqCst)
     }
 
     /// Whether any thread is blocked on the engine.

@@ -10,10 +10,12 @@ mod handover;
 mod identity;
 mod life;
 mod life_cycle;
+mod line;
 mod meter;
 mod parts;
 mod pool;
 mod settings;
+mod silence;
 mod stats;
 mod stopwatch;
 mod tracker;
@@ -27,9 +29,12 @@ pub use life::{Life, Stage};
 pub use life_cycle::{EngineRef, LifeCycle, Owned};
 pub use meter::{Meter, NO_CALL, OTHER_CALL};
 pub use parts::Parts;
-pub use pool::{Config, Engine, EngineHandle, KeyHash, KeyTable, Plan, PlanContext, Pool, State};
-pub use pool::{Worker, pool_behind, worker_parts};
+pub use pool::{CallContext, Timetable, Worker, pool_behind, worker_parts};
+pub use pool::{
+    Config, Engine, EngineHandle, KeyHash, KeyHasher, KeyTable, Plan, PlanContext, Pool, State,
+};
 pub use settings::Settings;
-pub use stats::{Activity, EngineStatus, Stats, Times, Timing};
+pub use silence::{Moment, Silence};
+pub use stats::{Activity, EngineStatus, RouterStatus, Stats, Times, Timing};
 pub use stopwatch::{Busy, Stopwatch};
 pub use tracker::{Ticket, TrackedWork, WorkTracker};

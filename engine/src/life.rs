@@ -2,10 +2,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
-use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Instant};
-use creel_core::{Blocked, Signal, Time};
+use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64, Condvar, MutexGuard};
+use creel_core::{Blocked, Runtime, Signal, Time};
 
 use crate::identity::Identity;
+use crate::silence::Moment;
 
 /// The bit of `Life::attention` that a worker clears when it has looked up.
 const REQUESTED: u8 = 1;
@@ -33,8 +34,9 @@ pub enum Stage {
 #[derive(Debug)]
 pub struct Life {
     pub(crate) identity: Arc<Identity>,
-    /// The tree's time when the engine started, which is zero on the engine's own clock.
-    started: OnceLock<Time>,
+    /// The tree's time when the engine started, which is zero on the engine's own clock, and the sum
+    /// of the tree's pauses then.
+    started: OnceLock<(Time, Duration)>,
     stage: AtomicU8,
     /// Workers have to look up from their work: see [`needs_attention`](Self::needs_attention).
     attention: AtomicU8,
@@ -66,7 +68,8 @@ impl Life {
 
     /// Starts the engine's clock.
     pub fn start(&self) {
-        self.started.get_or_init(|| self.identity.runtime().map_or(Time::ZERO, |tree| tree.now()));
+        let start = |tree: &Arc<Runtime>| (tree.now(), tree.pauses.total(tree.now()));
+        self.started.get_or_init(|| self.identity.runtime().map(start).unwrap_or_default());
     }
 
     /// Whether the engine has ever started.
@@ -83,19 +86,44 @@ impl Life {
     #[inline]
     pub fn now(&self) -> Time {
         match (self.identity.runtime(), self.started.get()) {
-            (Some(runtime), Some(&started)) => Time::ZERO + (runtime.now() - started),
+            (Some(runtime), Some(&(started, _))) => Time::ZERO + (runtime.now() - started),
             _ => Time::ZERO,
         }
     }
 
     /// A time of the engine on the tree's clock.
     pub(crate) fn tree_time(&self, time: Time) -> Time {
-        self.started.get().map_or(Time::NEVER, |&started| started + time.elapsed())
+        self.started.get().map_or(Time::NEVER, |&(started, _)| started + time.elapsed())
     }
 
-    /// A time of the engine, for the operating system to sleep until.
-    pub fn instant(&self, time: Time) -> Option<Instant> {
-        self.identity.runtime()?.instant(self.tree_time(time))
+    /// The engine's time, with and without pauses.
+    #[inline]
+    pub fn moment(&self) -> Moment {
+        let is_simulated = self.identity.is_simulated();
+        let Some((runtime, &(started, paused_before))) =
+            self.identity.runtime().zip(self.started.get())
+        else {
+            return Moment { is_simulated, ..Moment::default() };
+        };
+        let tree_time = runtime.now();
+        let (now, paused) = (tree_time - started, runtime.pauses.total(tree_time) - paused_before);
+        Moment {
+            now: Time::ZERO + now,
+            awake: Time::ZERO + now.saturating_sub(paused),
+            is_simulated,
+        }
+    }
+
+    /// Sleeps until `wake` is notified or it is `time`. Waking far too late counts as a pause.
+    pub fn sleep_until<T>(&self, wake: &Condvar, lock: &mut MutexGuard<'_, T>, time: Time) {
+        let (runtime, planned) = (self.identity.runtime(), self.tree_time(time));
+        let Some((runtime, deadline)) = runtime.and_then(|own| Some((own, own.instant(planned)?)))
+        else {
+            return wake.wait(lock);
+        };
+        let asleep = runtime.now();
+        wake.wait_until(lock, deadline);
+        runtime.pauses.note_wake(asleep, planned.max(asleep), runtime.now());
     }
 
     /// How far the stop has come.

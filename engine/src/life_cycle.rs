@@ -47,7 +47,11 @@ impl LifeCycle {
         parts.meter.start(self.0.threads());
         let started = self.hold().map_or(Ok(()), |_hold| {
             self.0.start()?;
-            let threads = if parts.identity.is_simulated() { 0 } else { parts.meter.slots().len() };
+            let threads = if parts.identity.is_simulated() {
+                0
+            } else {
+                parts.meter.slots().len() - self.0.spare_threads()
+            };
             (0..threads).try_for_each(|worker| self.spawn(worker))
         });
         started.inspect_err(|_| parts.life.advance(Stage::Halted))
@@ -203,6 +207,9 @@ impl LifeCycle {
                 blocked => format!("; submitters that wait for room: {blocked}"),
             };
             log_warn!("`{}` is held up by {call}{behind}", parts.identity.path());
+        }
+        if let Err(error) = self.0.replace_stuck().try_for_each(|worker| self.spawn(worker)) {
+            parts.identity.fail(error.context("cannot replace a worker that is stuck"));
         }
         self.0.sample() | parts.meter.is_busy()
     }

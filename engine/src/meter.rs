@@ -28,6 +28,8 @@ pub(crate) struct Slot {
     pub(crate) seen_at: AtomicU64,
     /// The `seen_at` of the last call that a warning was logged for.
     warned_at: AtomicU64,
+    /// The `seen_at` of the last call that has timed out.
+    timed_out_at: AtomicU64,
     /// The longest of the worker's last calls, in nanoseconds, and when the last of them ended.
     pub(crate) slowest: (AtomicU64, AtomicU64),
     /// What the user calls the key that the worker has, if the user has said.
@@ -60,6 +62,7 @@ impl Meter {
                 call: AtomicU64::new(NO_CALL),
                 seen_at: AtomicU64::new(Time::NEVER.0),
                 warned_at: AtomicU64::new(Time::NEVER.0),
+                timed_out_at: AtomicU64::new(Time::NEVER.0),
                 slowest: Default::default(),
                 key_name: Mutex::new(None),
             })
@@ -119,6 +122,19 @@ impl Meter {
         earlier.map_or(now, Time)
     }
 
+    /// Tells a worker's call that it has timed out.
+    pub(crate) fn time_out(&self, worker: usize) {
+        let slot = &self.slots()[worker];
+        slot.timed_out_at.store(slot.seen_at.load(SeqCst), SeqCst);
+    }
+
+    /// Whether the call that a worker is in has timed out.
+    pub(crate) fn has_timed_out(&self, worker: usize) -> bool {
+        let slot = &self.slots()[worker];
+        let timed_out_at = slot.timed_out_at.load(SeqCst);
+        timed_out_at != Time::NEVER.0 && timed_out_at == slot.seen_at.load(SeqCst)
+    }
+
     /// The calls that are running. `describe` names a call by its number.
     pub(crate) fn running(&self, describe: impl Fn(u64) -> String) -> Vec<Activity> {
         let now = self.life.now();
@@ -143,7 +159,7 @@ impl Meter {
         self.calls().filter_map(activity).collect()
     }
 
-    fn activity(&self, worker: usize, elapsed: Duration, mut what: String) -> Activity {
+    pub(crate) fn activity(&self, worker: usize, elapsed: Duration, mut what: String) -> Activity {
         what.extend(
             self.slots()[worker].key_name.lock().iter().map(|key| format!(" of key `{key}`")),
         );

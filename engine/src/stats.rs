@@ -133,6 +133,17 @@ impl fmt::Display for Activity {
     }
 }
 
+/// The machines of a router.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct RouterStatus {
+    /// How many machines are in each state, by its name. Finished ones that linger are not counted.
+    pub machines: BTreeMap<String, u64>,
+    /// How many events of each kind have come, by its name.
+    pub events: BTreeMap<String, u64>,
+}
+
 /// What an engine has done and is doing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
@@ -144,6 +155,8 @@ pub struct EngineStatus {
     pub event_types: BTreeMap<String, Stats>,
     /// A scheduler's groups, by name.
     pub groups: BTreeMap<String, Stats>,
+    /// A dispatcher's routers, by the full name of their type of states.
+    pub routers: BTreeMap<String, RouterStatus>,
     /// The callbacks that are running.
     pub running: Vec<Activity>,
     /// A dispatcher's timers that are set. A timer's event counts as accepted when it is delivered.

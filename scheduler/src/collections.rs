@@ -1,6 +1,7 @@
 //! The two small collections that each job passes through.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 
 /// An ordered set that holds one value without an allocation, as most groups do most of the time.
 pub(crate) struct SmallSet<T> {
@@ -40,6 +41,11 @@ impl<T: Ord + Copy> SmallSet<T> {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = T> {
         self.first.iter().chain(&self.rest).copied()
+    }
+
+    /// The least value above one that is not below the first.
+    pub(crate) fn first_after(&self, value: T) -> Option<T> {
+        self.rest.range((Bound::Excluded(value), Bound::Unbounded)).next().copied()
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Time};
-use creel_engine::{KeyHash, KeyTable, Stats};
+use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Limiter, Rate, Time};
+use creel_engine::{KeyHasher, KeyTable, Stats};
 use smol_str::SmolStr;
 
 use crate::collections::{SlotQueue, SmallSet};
@@ -17,17 +17,20 @@ const STRIDE: Duration = Duration::from_nanos(720_720);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupLimits {
-    /// The most jobs that run at once. By default only the workers limit that.
+    /// The most jobs that run at once. By default only the workers limit that. With 1, a job that waits
+    /// for a retry keeps later ones waiting too.
     pub max_running: usize,
     /// The most jobs that wait to start, before submitters wait. The default is 65,536.
     pub max_queued: usize,
     /// Groups with jobs to start get starts in proportion to this: 1, the default, to 10,000.
     pub weight: u32,
+    /// How often an attempt may start. By default there is no limit.
+    pub rate: Option<Rate>,
 }
 
 impl Default for GroupLimits {
     fn default() -> Self {
-        Self { max_running: usize::MAX, max_queued: 1 << 16, weight: 1 }
+        Self { max_running: usize::MAX, max_queued: 1 << 16, weight: 1, rate: None }
     }
 }
 
@@ -50,7 +53,14 @@ impl GroupLimits {
         Self { weight, ..self }
     }
 
+    /// Sets [`rate`](#structfield.rate). Jobs that wait for their turn hold no worker.
+    #[must_use]
+    pub fn rate(self, rate: Rate) -> Self {
+        Self { rate: Some(rate), ..self }
+    }
+
     pub(crate) fn check(self) -> Result<Self, InvalidSetting> {
+        Limiter::check(self.rate)?;
         InvalidSetting::unless(self.max_running > 0, "max_running", "at least 1")?;
         InvalidSetting::unless(self.max_queued > 0, "max_queued", "at least 1")?;
         InvalidSetting::unless(
@@ -98,6 +108,8 @@ enum Standing {
     None,
     /// It may start a job, and has this place among those that may.
     Ready(DeadlineKey),
+    /// It may start a job once its rate allows, and has this place among those that wait for that.
+    Throttled(DeadlineKey),
     Idle,
 }
 
@@ -108,6 +120,8 @@ pub(crate) struct Group {
     /// The numbers of all its other jobs: running, backing off or paused.
     pub(crate) others: SmallSet<u64>,
     pub(crate) running: usize,
+    pub(crate) backing_off: usize,
+    limiter: Limiter,
     pub(crate) paused: bool,
     /// Its limits were set on it, so it is not forgotten.
     pub(crate) pinned: bool,
@@ -133,6 +147,9 @@ pub(crate) struct Groups {
     /// start, so it neither saves turns up nor can be put off for ever.
     ready: DeadlineQueue<u32>,
     virtual_now: Time,
+    /// By the time of their next start.
+    pub(crate) throttled: DeadlineQueue<u32>,
+    hasher: KeyHasher,
     /// The longest idle first.
     idle: SlotQueue,
     pub(crate) keep_idle: usize,
@@ -147,6 +164,8 @@ impl Groups {
             table: KeyTable::default(),
             ready: DeadlineQueue::default(),
             virtual_now: Time::ZERO,
+            throttled: DeadlineQueue::default(),
+            hasher: KeyHasher::default(),
             idle: SlotQueue::new(),
             keep_idle: usize::MAX,
             ever_opened: 0,
@@ -154,13 +173,13 @@ impl Groups {
         }
     }
 
-    pub(crate) fn find(&self, hash: KeyHash, name: &str) -> Option<u32> {
-        self.table.find(hash, |other| other == name)
+    pub(crate) fn find(&self, name: &str) -> Option<u32> {
+        self.table.find(self.hasher.hash(name), |other| other == name)
     }
 
     /// The group, made with these limits if it is new or has been destroyed.
-    pub(crate) fn open(&mut self, hash: KeyHash, name: &str, limits: GroupLimits) -> u32 {
-        if let Some(slot) = self.find(hash, name) {
+    pub(crate) fn open(&mut self, name: &str, limits: GroupLimits) -> u32 {
+        if let Some(slot) = self.find(name) {
             let group = &mut self.table[slot];
             if std::mem::take(&mut group.destroyed) {
                 group.limits = limits;
@@ -177,30 +196,55 @@ impl Groups {
             queue: SmallSet::new(),
             others: SmallSet::new(),
             running: 0,
+            backing_off: 0,
+            limiter: Limiter::default(),
             paused: false,
             pinned: false,
             destroyed: false,
             stats,
             standing: Standing::None,
         };
-        self.table.insert(hash, name, group)
+        self.table.insert(self.hasher.hash(&*name), name, group)
     }
 
     /// Puts a group in the line that it belongs in after a change. That may remove it, or another.
+    #[inline]
     pub(crate) fn place(&mut self, slot: u32) {
+        self.place_at(slot, Time::ZERO);
+    }
+
+    /// Makes the groups ready whose rate allows a start.
+    #[inline]
+    pub(crate) fn end_throttles(&mut self, mut has_come: impl FnMut(Time) -> bool) {
+        while let Some((place, &slot)) =
+            self.throttled.first().filter(|(place, _)| has_come(place.time()))
+        {
+            self.place_at(slot, place.time());
+        }
+    }
+
+    /// The clock has reached `time`.
+    fn place_at(&mut self, slot: u32, time: Time) {
         let group = &mut self.table[slot];
-        let is_ready =
-            !group.paused && !group.queue.is_empty() && group.running < group.limits.max_running;
+        let keeps_order = group.limits.max_running == 1 && group.backing_off > 0;
+        let is_ready = !group.paused
+            && !group.queue.is_empty()
+            && group.running < group.limits.max_running
+            && !keeps_order;
         let is_idle =
             group.queue.is_empty() && group.others.is_empty() && !group.paused && !group.pinned;
         match group.standing {
             Standing::Ready(_) if is_ready => return,
             Standing::Ready(place) => _ = self.ready.remove(place),
+            Standing::Throttled(place) => _ = self.throttled.remove(place),
             Standing::Idle => self.idle.remove(slot),
             Standing::None => {}
         }
         group.standing = Standing::None;
-        if is_ready {
+        let next_start = group.limiter.next_time(group.limits.rate);
+        if is_ready && next_start > time {
+            group.standing = Standing::Throttled(self.throttled.insert(next_start, slot));
+        } else if is_ready {
             let turn = self.virtual_now + STRIDE / group.limits.weight;
             group.standing = Standing::Ready(self.ready.insert(turn, slot));
         } else if is_idle && group.destroyed {
@@ -227,7 +271,7 @@ impl Groups {
 
     /// Takes the job whose turn it is out of its queue, and gives it a slot. Up to `skip` groups
     /// are passed over, and keep their places.
-    pub(crate) fn start_next(&mut self, skip: usize) -> Option<u64> {
+    pub(crate) fn start_next(&mut self, skip: usize, now: impl FnOnce() -> Time) -> Option<u64> {
         let (place, slot) = self.ready.remove_nth(skip.min(self.ready.len().checked_sub(1)?))?;
         self.virtual_now = self.virtual_now.max(place.time().min(self.ready.next_time()));
         let group = &mut self.table[slot];
@@ -235,6 +279,9 @@ impl Groups {
         let (_, number) = group.queue.pop_first()?;
         group.others.insert(number);
         group.running += 1;
+        if let Some(rate) = group.limits.rate {
+            group.limiter.start(rate, now());
+        }
         self.place(slot);
         Some(number)
     }

@@ -15,6 +15,7 @@ use crate::job::Job;
 use crate::job_shared::JobShared;
 use crate::job_table::JobTable;
 use crate::notification::{Labels, MAX_NOTIFICATIONS};
+use crate::plan::GROUPS_AT_ONCE;
 use crate::state::Cancel;
 use crate::work::TypedJob;
 
@@ -222,10 +223,16 @@ impl SchedulerHandle {
 
     /// The groups, sorted by name.
     pub fn groups(&self) -> Vec<GroupInfo> {
-        let mut all: Vec<_> = {
-            let groups = &self.pool().lock().plan.groups;
-            groups.table.iter().map(|(slot, ..)| groups.info(slot)).collect()
-        };
+        let (mut all, mut next) = (Vec::new(), Some(0));
+        while let Some(first) = next {
+            next = self.0.read(|JobTable { groups, .. }| {
+                groups
+                    .table
+                    .visit_some(first, GROUPS_AT_ONCE, |slot, _, _| all.push(groups.info(slot)))
+            });
+            // Submitters that found the lock taken are staying away for some microseconds.
+            next.inspect(|_| pause_for(Duration::from_micros(50)));
+        }
         all.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         all
     }

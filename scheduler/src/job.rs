@@ -25,7 +25,8 @@ impl<T> Job<T> {
     }
 
     /// A job that is tried again after an error, as `policy` says. It gives up its slot during a
-    /// backoff, and then goes ahead of the jobs submitted after it. A panic is not retried.
+    /// backoff, and then goes ahead of the jobs submitted after it; in a group that runs one job at a time,
+    /// those wait for it. A panic is not retried, and an error can [say more](creel_core::Retry).
     pub fn retrying(
         policy: RetryPolicy,
         work: impl FnMut(&JobContext) -> anyhow::Result<T> + Send + 'static,
@@ -78,7 +79,7 @@ impl<T> Job<T> {
     }
 
     /// Times the job out, without a retry, if an attempt takes this long. The attempt learns of it
-    /// through its context, and holds its slot until it returns.
+    /// through its context, and holds its slot until it returns. If it does not, its worker is replaced.
     pub fn run_timeout(mut self, timeout: Duration) -> Self {
         self.options.get_or_insert_default().run_timeout = timeout;
         self

@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use creel_core::Signal;
 use creel_core::sync::Ordering::{Release, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64};
+use creel_core::{Retry, Signal};
 use creel_state::State;
 
 use crate::error::JobError;
@@ -88,7 +88,8 @@ impl JobShared {
 pub(crate) enum AttemptResult {
     /// There is neither a value nor an error.
     None,
-    Failed,
+    /// With what the error says of a retry.
+    Failed(Option<Retry>),
     Panicked,
     Succeeded,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Time};
-use creel_engine::{KeyHash, PlanContext, Stage, Stats};
+use creel_engine::{PlanContext, Stage, Stats};
 
 use crate::group::{GroupLimits, Groups, Rank};
 use crate::id::{JobId, JobInfo};
@@ -75,7 +75,11 @@ pub(crate) struct JobTable {
     pub(crate) notifications: VecDeque<Notification>,
     /// A thread is calling listeners. Only one does, which keeps the notifications in order.
     pub(crate) has_notifier: bool,
-    pub(crate) free_workers: usize,
+    /// How many workers there are, and how many of them are in a job.
+    pub(crate) workers: usize,
+    pub(crate) busy_workers: usize,
+    /// Those of the busy ones that are stuck past a timeout, and have been replaced.
+    pub(crate) stuck_workers: usize,
     /// The engine's stage, as far as the table has acted on it.
     pub(crate) stage: Stage,
     /// Jobs that a stop has left undone, until they are handed over.
@@ -104,7 +108,9 @@ impl JobTable {
             timers: DeadlineQueue::default(),
             notifications: VecDeque::new(),
             has_notifier: false,
-            free_workers: 0,
+            workers: 0,
+            busy_workers: 0,
+            stuck_workers: 0,
             stage: Stage::Open,
             unfinished: Vec::new(),
             stats: Stats::default(),
@@ -121,12 +127,12 @@ impl JobTable {
 
     pub(crate) fn find_group(&self, name: &str) -> Option<u32> {
         let name = self.group_name(name);
-        self.groups.find(KeyHash::of(name), name)
+        self.groups.find(name)
     }
 
     pub(crate) fn open_group(&mut self, name: &str, limits: GroupLimits) -> u32 {
         let name = self.group_name(name);
-        self.groups.open(KeyHash::of(name), name, limits)
+        self.groups.open(name, limits)
     }
 
     /// Changes the scheduler's counters and a group's alike.
@@ -202,6 +208,11 @@ impl JobTable {
         let from = entry.state;
         let Some(to) = from.after(&event) else { return false };
         entry.state = to;
+        if from == JobState::WaitForRetry || to == JobState::WaitForRetry {
+            let backing_off = &mut self.groups.table[entry.group].backing_off;
+            *backing_off =
+                if to == JobState::WaitForRetry { *backing_off + 1 } else { *backing_off - 1 };
+        }
         if from != JobState::Inited {
             entry.timer.take().map(|timer| self.timers.remove(timer));
         }
@@ -278,15 +289,18 @@ impl JobTable {
             return None;
         }
         let (group, result) = (entry.group, entry.result);
-        let options = entry.options.as_ref().filter(|_| result <= AttemptResult::Failed);
-        let backoff = options.and_then(|options| options.retry.delay(entry.shared.info().attempts));
+        let options = entry.options.as_ref().filter(|_| result < AttemptResult::Panicked);
+        let advice = if let AttemptResult::Failed(advice) = result { advice } else { None };
+        let backoff = options.and_then(|options| {
+            options.retry.backoff_after(entry.shared.info().attempts, advice, || cx.random())
+        });
         let is_late = entry.timer.is_some_and(|timer| cx.has_reached(timer.time()));
         let is_open = !entry.state.is_final();
         // The job would be tried again, but for the stop.
         let cut_short = is_open && !is_late && entry.last_attempt && backoff.is_some();
         let is_stopped = match result {
             AttemptResult::None => cx.stage() >= Stage::Halted,
-            AttemptResult::Failed => cx.stage() >= Stage::Interrupted,
+            AttemptResult::Failed(_) => cx.stage() >= Stage::Interrupted,
             _ => false,
         };
         let is_unfinished = cut_short || (is_open && is_stopped);

@@ -3,7 +3,7 @@
 use std::mem;
 
 use creel_core::sync::Mutex;
-use creel_core::{Cause, Panic, catch, chain_text, dispose_or_log, log_warn, storable};
+use creel_core::{Cause, Panic, Retry, catch, chain_text, dispose_or_log, log_warn, storable};
 use creel_engine::{Parts, Stage};
 
 use crate::error::JobError;
@@ -49,7 +49,7 @@ impl<T: 'static> Outcome<T> {
         let kind = match &result {
             Ok(_) => AttemptResult::Succeeded,
             Err(error) if error.is::<Panic>() => AttemptResult::Panicked,
-            Err(_) => AttemptResult::Failed,
+            Err(error) => AttemptResult::Failed(Retry::of(error)),
         };
         if let Err(error) = &result
             && !job.state().is_final()

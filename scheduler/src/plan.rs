@@ -1,7 +1,7 @@
 //! The scheduler as the worker pool sees it.
 
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::{Cause, Needs, Time, catch_panic, dispose_or_log};
@@ -17,6 +17,10 @@ use crate::state::JobState;
 pub(crate) const NOTIFYING: u64 = OTHER_CALL - 1;
 /// How many detached jobs an overrun names.
 const MAX_NAMED: usize = 10;
+/// How many groups the status or a listing reads under one lock.
+pub(crate) const GROUPS_AT_ONCE: usize = 256;
+/// The oldest job of a group is looked for among so many at its front, and the first of so many priorities.
+const JOBS_LOOKED_AT: usize = 16;
 
 struct Attempt {
     job: Arc<JobShared>,
@@ -36,7 +40,8 @@ pub(crate) struct JobTurn {
 
 impl JobTable {
     fn may_start(&self) -> bool {
-        let has_room = self.free_workers > 0 && self.notifications.len() < MAX_NOTIFICATIONS;
+        let has_room = self.busy_workers < self.workers + self.stuck_workers
+            && self.notifications.len() < MAX_NOTIFICATIONS;
         has_room && self.groups.has_ready() && self.stage < Stage::Halted
     }
 
@@ -56,7 +61,7 @@ impl JobTable {
     }
 
     fn worker_needs(&self, meter: &Meter) -> Needs {
-        if self.free_workers == 0 {
+        if self.busy_workers >= self.workers + self.stuck_workers {
             Needs::Any(meter.workers_in(|call| self.jobs.get(call).is_some()))
         } else if self.notifications.len() >= MAX_NOTIFICATIONS {
             Needs::All(meter.workers_in(|call| call == NOTIFYING))
@@ -96,6 +101,7 @@ impl Plan for JobTable {
             self.stage = Stage::Halted;
         }
         self.fire_timers(cx);
+        self.groups.end_throttles(|time| cx.has_reached(time));
         if self.may_notify() {
             self.has_notifier = true;
             turn.notifications
@@ -105,10 +111,12 @@ impl Plan for JobTable {
             return true;
         }
         let skip = cx.may_overtake().unwrap_or(0);
-        let Some(number) = self.may_start().then(|| self.groups.start_next(skip)).flatten() else {
+        let Some(number) =
+            self.may_start().then(|| self.groups.start_next(skip, || cx.now())).flatten()
+        else {
             return false;
         };
-        self.free_workers -= 1;
+        self.busy_workers += 1;
         let entry = self.start(number, cx);
         let (job, cause) = (entry.shared.clone(), entry.cause);
         turn.attempt =
@@ -142,7 +150,7 @@ impl Plan for JobTable {
             self.has_notifier = false;
             return;
         };
-        self.free_workers += 1;
+        (self.busy_workers, self.stuck_workers) = (self.busy_workers - 1, cx.stuck_workers());
         let entry = self.entry(job.id.number);
         entry.has_worker = false;
         let group = entry.group;
@@ -163,7 +171,11 @@ impl Plan for JobTable {
     }
 
     fn next_time(&self) -> Time {
-        if self.may_start() || self.may_notify() { Time::ZERO } else { self.timers.next_time() }
+        if self.may_start() || self.may_notify() {
+            Time::ZERO
+        } else {
+            self.timers.next_time().min(self.groups.throttled.next_time())
+        }
     }
 
     fn has_work(&self, _: &Context) -> bool {
@@ -217,16 +229,31 @@ impl Plan for JobTable {
         self.unfinished.drain(..).for_each(|job| cx.leave_unfinished(job));
     }
 
-    fn complete_status(&self, status: &mut EngineStatus, now: Time) {
+    fn complete_status(&self, status: &mut EngineStatus, _: Time) {
         status.totals = self.stats.clone();
-        for (_, name, group) in self.groups.table.iter() {
+    }
+
+    fn scan_for_status(&self, status: &mut EngineStatus, now: Time, first: u32) -> Option<u32> {
+        self.groups.table.visit_some(first, GROUPS_AT_ONCE, |_, name, group| {
             let mut stats = group.stats.clone();
             // Priorities and retries put newer jobs ahead of older ones.
-            let first = group.queue.iter().map(|(_, number)| self.jobs[number].since).min();
-            stats.oldest = first.map(|first| now - first);
+            let heads = iter::successors(group.queue.iter().next(), |&(priority, _)| {
+                group.queue.first_after((priority, u64::MAX))
+            });
+            let candidates =
+                group.queue.iter().take(JOBS_LOOKED_AT).chain(heads.take(JOBS_LOOKED_AT));
+            stats.oldest = candidates.map(|(_, number)| now - self.jobs[number].since).max();
             status.totals.oldest = status.totals.oldest.max(stats.oldest);
             status.groups.insert(name.to_string(), stats);
-        }
+        })
+    }
+
+    fn has_timed_out(&self, call: u64) -> bool {
+        self.jobs.get(call).is_some_and(|entry| entry.state == JobState::TimedOut)
+    }
+
+    fn workers_replaced(&mut self, cx: &mut Context) {
+        self.stuck_workers = cx.stuck_workers();
     }
 
     fn describe(&self, call: u64) -> String {

@@ -168,6 +168,13 @@ impl SchedulerBuilder {
         self
     }
 
+    /// How many workers may be stuck in jobs that have timed out. Each is replaced, and one more fails the
+    /// service. The default is the number of workers, and at least 16.
+    pub fn max_stuck_workers(mut self, workers: usize) -> Self {
+        self.config.settings.max_stuck_workers = Some(workers);
+        self
+    }
+
     /// How many jobs may be under way, in all groups, before submitters wait. The default is
     /// 1,048,576.
     pub fn capacity(mut self, jobs: usize) -> Self {
@@ -211,7 +218,7 @@ impl SchedulerBuilder {
     fn configure(&self) {
         self.scheduler.0.configure(self.config.clone());
         let _earlier = self.scheduler.0.handle().update(|table, _| {
-            (table.free_workers, table.keep_history) = (self.config.settings.workers, self.history);
+            (table.workers, table.keep_history) = (self.config.settings.workers, self.history);
             table.groups.keep_idle = self.idle_groups;
             table.groups.changes = self.listeners.on_group.as_ref().map(|_| Vec::new());
             let grouping = mem::replace(&mut table.grouping, self.grouping.clone());

@@ -1,6 +1,7 @@
 //! What a tree has yet to do, as lists of steps. Because the walk is data and not a call stack, a
 //! new thread can take it over from one that is stuck, and a simulation can step it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use creel_core::{DeadlineQueue, Party, Time};
@@ -40,8 +41,8 @@ pub(crate) struct Agenda {
     pub(crate) next_look: Time,
     /// Supervisors that wait out a backoff.
     pub(crate) rebuilds: DeadlineQueue<Arc<Node>>,
-    /// The engines that have started or are stopping.
-    pub(crate) engines: Vec<Arc<Node>>,
+    /// The engines that have started or are stopping, by their numbers.
+    pub(crate) engines: BTreeMap<u64, Arc<Node>>,
     pub(crate) has_listeners: bool,
     /// What is wrong with the tree as it was built. `init` fails with it.
     pub(crate) defect: Option<InvalidChild>,

@@ -1,5 +1,4 @@
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use creel_engine::{TrackedWork, WorkTracker};
@@ -115,9 +114,11 @@ impl ServiceContext {
     /// status, and in the error if a deadline passes.
     #[doc(alias = "putBlocker")]
     pub fn blocker(&self, reason: impl Into<String>) -> Blocker {
-        let reason: Arc<str> = reason.into().into();
-        self.0.node.record.lock().extras().blockers.push(reason.clone());
-        Blocker { cx: self.clone(), reason }
+        let (reason, mut record) = (reason.into(), self.0.node.record.lock());
+        let blockers = &mut record.extras().blockers;
+        let number = blockers.last_key_value().map_or(0, |(last, _)| last + 1);
+        blockers.insert(number, reason);
+        Blocker { cx: self.clone(), number }
     }
 }
 
@@ -132,18 +133,11 @@ impl fmt::Debug for ServiceContext {
 #[must_use = "the blocker is withdrawn when this is dropped"]
 pub struct Blocker {
     cx: ServiceContext,
-    reason: Arc<str>,
+    number: u64,
 }
 
 impl Drop for Blocker {
     fn drop(&mut self) {
-        self.cx
-            .0
-            .node
-            .record
-            .lock()
-            .extras()
-            .blockers
-            .retain(|other| !Arc::ptr_eq(other, &self.reason));
+        self.cx.0.node.record.lock().extras().blockers.remove(&self.number);
     }
 }

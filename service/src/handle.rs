@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use creel_core::{Actor, Runtime, Time, WaitError};
+use creel_core::{Actor, Runtime, Time, WaitError, prune_before_growing};
 
 use crate::agenda::StopRequest;
 use crate::error::{Failure, Phase, ServiceError};
@@ -341,7 +341,7 @@ impl ServiceHandle {
         if record.life != Life::Ended {
             agenda.has_listeners = true;
             let listeners = &mut record.extras().listeners;
-            listeners.retain(|other| !other.is_removed());
+            prune_before_growing(listeners, |other| !other.is_removed());
             listeners.push(listener.clone());
         }
         Subscription(Arc::downgrade(&listener))

@@ -135,7 +135,8 @@ pub(crate) struct Extras {
     pub(crate) last_status: Option<EngineStatus>,
     pub(crate) actor: Option<Arc<dyn Actor>>,
     pub(crate) failure: Option<Failure>,
-    pub(crate) blockers: Vec<Arc<str>>,
+    /// In the order in which they were added.
+    pub(crate) blockers: BTreeMap<u64, String>,
     pub(crate) listeners: Vec<Arc<Listener>>,
     pub(crate) token: Option<StopToken>,
     pub(crate) late_token: Option<StopToken>,
@@ -374,7 +375,7 @@ impl Node {
         let Some(extras) = &record.extras else { return Vec::new() };
         let with_threads = with_threads && record.life >= Life::Stopping;
         let threads = extras.threads.iter().filter(|thread| with_threads && thread.is_running());
-        let named = extras.blockers.iter().map(ToString::to_string);
+        let named = extras.blockers.values().cloned();
         named.chain(threads.map(|thread| format!("thread `{}`", thread.name))).collect()
     }
 

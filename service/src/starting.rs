@@ -79,7 +79,7 @@ pub(crate) fn start<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'
     }
     let engine = record.engine().cloned();
     drop(record);
-    agenda.engines.extend(engine.as_ref().map(|_| node.clone()));
+    agenda.engines.extend(engine.as_ref().map(|own| (own.parts().identity.number(), node.clone())));
     let agenda = run.call_hook(agenda, Phase::Start, |hooks| {
         engine.into_iter().try_for_each(|engine| start_engine(node, engine))?;
         hooks.call(Hook::Start, node)

@@ -94,9 +94,7 @@ pub(crate) fn refuse_outsiders<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) ->
     let Some((engine, budget)) = run.node.engine().zip(run.node.budget()) else {
         return Some(agenda);
     };
-    if !engine.parts().life.is_started() {
-        agenda.engines.push(run.node.clone());
-    }
+    agenda.engines.insert(engine.parts().identity.number(), run.node.clone());
     run.call(agenda, Phase::Drain, || catch_panic(|| engine.refuse_outsiders(budget.left())))
 }
 
@@ -131,7 +129,7 @@ pub(crate) fn await_idle(
             && node.engine().is_some_and(|own| own.wants_hand_over())
     };
     let wanted: Vec<_> =
-        agenda.engines.iter().filter(|node| node.is_stopping()).filter(wants).cloned().collect();
+        agenda.engines.values().filter(|node| node.is_stopping()).filter(wants).cloned().collect();
     wanted
         .iter()
         .for_each(|node| run.push_next(&mut agenda, node, Step::HandOver { force: false }));
@@ -181,7 +179,7 @@ fn stop_engine(run: &StepRun<'_>, engine: &LifeCycle) {
     threads::join_all(node);
     engine.release();
     let status = engine.status();
-    run.tree.agenda.lock().engines.retain(|other| !Arc::ptr_eq(other, node));
+    run.tree.agenda.lock().engines.remove(&engine.parts().identity.number());
     let mut record = node.record.lock();
     let extras = record.extras();
     // The caller holds the engine too, so nothing of the user's is dropped under this lock.

@@ -42,7 +42,8 @@ pub(crate) fn leave<'a>(
     let Some(failure) = failure else { return Some(agenda) };
     let earlier = supervision.last_failure.replace(LastFailure::Whole(failure.clone()));
     let wants_child = supervision.wants_child && !parent.is_stopping();
-    let backoff = wants_child.then(|| supervision.after_failure(failure, uptime, now));
+    let backoff =
+        wants_child.then(|| supervision.after_failure(failure, uptime, &run.tree.runtime));
     if let Some(Ok(backoff)) = backoff {
         supervision.next_try = Some(agenda.rebuilds.insert(now + backoff, parent.clone()));
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{DeadlineKey, RetryPolicy, Tenancy, Time};
+use creel_core::{DeadlineKey, RetryPolicy, Runtime, Tenancy, Time};
 use creel_engine::EngineStatus;
 
 use crate::error::{BudgetSpent, Failure};
@@ -23,7 +23,7 @@ pub(crate) struct RestartRules {
 }
 
 impl Default for RestartRules {
-    /// The backoffs add up to about six minutes.
+    /// The backoffs add up to between three and six minutes.
     fn default() -> Self {
         let (window, recovers_after) = (Duration::from_secs(3600), Duration::from_secs(60));
         Self { backoff: RetryPolicy::default(), restarts: 20, window, recovers_after }
@@ -75,14 +75,18 @@ impl Supervision {
         &mut self,
         last: Failure,
         uptime: Duration,
-        now: Time,
+        runtime: &Runtime,
     ) -> Result<Duration, BudgetSpent> {
+        let now = runtime.now();
         let RestartRules { backoff, restarts, window, recovers_after } = self.rules;
         let is_forgotten = |failed: &mut Time| now - *failed >= window || uptime >= recovers_after;
         while self.failures.pop_front_if(is_forgotten).is_some() {}
         self.failures.push_back(now);
         let failures = self.failures.len().try_into().unwrap_or(u32::MAX);
-        backoff.max_retries(restarts).delay(failures).ok_or(BudgetSpent { restarts, window, last })
+        backoff
+            .max_retries(restarts)
+            .backoff_after(failures, None, || runtime.random())
+            .ok_or(BudgetSpent { restarts, window, last })
     }
 
     pub(crate) fn add_replaced_engine(&mut self, path: String, status: &EngineStatus) {

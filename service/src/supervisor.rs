@@ -73,7 +73,7 @@ impl Supervisor {
     }
 
     /// Waits `first` before a restart, doubled for each other failure in the budget, up to `cap`.
-    /// The defaults are 100 ms and 30 s.
+    /// These waits are exact. The default is from 100 ms to 30 s, with jitter.
     #[must_use]
     pub fn backoff(mut self, first: Duration, cap: Duration) -> Self {
         self.rules.backoff = RetryPolicy::backoff(first, cap);
@@ -83,7 +83,7 @@ impl Supervisor {
     /// Allows this many restarts within any `window`.
     ///
     /// The default is 20, counted afresh once a child has stayed up for a minute. With the default
-    /// backoff, that outlasts an outage of some five minutes.
+    /// backoff, that outlasts an outage of three minutes.
     #[must_use]
     pub fn budget(mut self, restarts: u32, window: Duration) -> Self {
         (self.rules.restarts, self.rules.window) = (restarts, window);

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use creel_core::sync::Mutex;
 use creel_core::sync::thread::{Builder, JoinHandle};
 use creel_core::{Awaited, Blocked, Duty, Needs, Owner, Party, Reason, Role, Runtime, Tenancy};
-use creel_core::{WaitError, WaitKind, WorkerId, catch, catch_panic, dispose};
+use creel_core::{
+    WaitError, WaitKind, WorkerId, catch, catch_panic, dispose, prune_before_growing,
+};
 
 use crate::error::{Phase, ServiceError};
 use crate::node::{Life, Node, Thread};
@@ -80,7 +82,7 @@ pub(crate) fn spawn_for(
     }
     let handle = Some(spawn(name.clone(), run)?);
     let threads = &mut record.extras().threads;
-    threads.retain(Thread::is_running);
+    prune_before_growing(threads, Thread::is_running);
     threads.push(Thread { name, party, handle });
     Ok(())
 }
@@ -96,7 +98,8 @@ fn is_refusal_by_stop(error: &anyhow::Error) -> bool {
 pub(crate) fn join_all(node: &Node) {
     loop {
         let mut record = node.record.lock();
-        let mut threads = record.extras.iter_mut().flat_map(|extras| &mut extras.threads);
+        let mut threads =
+            record.extras.iter_mut().flat_map(|extras| extras.threads.iter_mut().rev());
         let Some((handle, thread)) = threads.find_map(|own| Some((own.handle.take()?, own.party)))
         else {
             return record.advance(Life::Joined);
@@ -109,7 +112,7 @@ pub(crate) fn join_all(node: &Node) {
         let _ = handle.join();
         let mut record = node.record.lock();
         let threads = &mut record.extras().threads;
-        threads.iter().position(|thread| thread.handle.is_none()).map(|at| threads.remove(at));
+        threads.iter().rposition(|thread| thread.handle.is_none()).map(|at| threads.remove(at));
     }
 }
 

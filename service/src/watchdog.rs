@@ -49,12 +49,14 @@ fn watch(tree: &Arc<Tree>) {
             return;
         }
         let now = runtime.now();
+        runtime.pauses.plan_sample(Time::NEVER, now);
         agenda.issue_due_rebuilds(now);
         let (stuck, next_warning) = look_at_steps(&mut agenda, runtime.deadline_now());
         let runner_due = runner_due(&agenda).max(next_runner);
         let new_runner = (runner_due <= now).then(|| agenda.operations.add_runner());
         let (deadline, next_rebuild) = (agenda.watchdog_wakes, agenda.rebuilds.next_time());
-        let engines = (next_sample <= now).then(|| agenda.engines.clone());
+        let engines =
+            (next_sample <= now).then(|| agenda.engines.values().cloned().collect::<Vec<_>>());
         drop(agenda);
         stuck.iter().for_each(|runner| drop(tree.threads.lock().runners.remove(runner)));
         if let Some(runner) = new_runner {
@@ -68,6 +70,10 @@ fn watch(tree: &Arc<Tree>) {
         }
         if runtime.is_busy() {
             next_sample = next_sample.min(now + SAMPLE_EVERY);
+        }
+        if next_sample != Time::NEVER {
+            let now = runtime.now();
+            runtime.pauses.plan_sample(next_sample.max(now), now);
         }
         let next = next_rebuild.min(next_sample).min(runner_due).min(now + next_warning);
         watch.sleep(

@@ -1,10 +1,11 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::step::{self, Listener, Observers, Recipe, StateHook};
-use crate::table::{Cell, Grid, Timeout, pairs, position};
-use crate::{BuildError, Event, Kinds, Outcome, State, States, Table, check};
+use crate::step::{self, Listener, Observers, OwnedStep, Recipe, StateHook};
+use crate::table::{Cell, Grid, Line, Timeout, TimeoutOf, pairs, position};
+use crate::{BuildError, Event, Kinds, Outcome, State, States, Table, TransitionError, check};
 
 /// A [`Table`] being declared; see [`Table::builder`].
 ///
@@ -17,16 +18,19 @@ pub struct TableBuilder<S, E, D = (), C: ?Sized = ()> {
     entry: Vec<(S, StateHook<D, C>)>,
     exit: Vec<(S, StateHook<D, C>)>,
     listeners: Vec<Listener<S, E, D>>,
-    timeouts: Vec<(S, Timeout<E>)>,
+    timeouts: Vec<(S, Timeout<E, D>)>,
     finals: Vec<S>,
+    /// For the pairs that no other line declares.
+    rest: Option<(Line, Recipe<S, E, D, C>)>,
 }
 
 struct Declared<S, E, D, C: ?Sized> {
     from: S,
     kind: usize,
     targets: Box<[S]>,
-    outcome: Outcome,
+    line: Line,
     recipe: Recipe<S, E, D, C>,
+    owned: Option<OwnedStep<S, E, D, C>>,
 }
 
 impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, C> {
@@ -39,6 +43,7 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
             listeners: Vec::new(),
             timeouts: Vec::new(),
             finals: Vec::new(),
+            rest: None,
         }
     }
 
@@ -62,7 +67,7 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
             move |data, event, cx| hook(data, event, cx).map(|()| to),
             |_| true,
         );
-        self.declare::<K>(from, &[to], Outcome::Entered, recipe)
+        self.declare::<K>(from, &[to], Line::Arc, recipe, None)
     }
 
     /// Adds an arc whose hook picks one of `targets`. Picking any other state is an error.
@@ -78,17 +83,79 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         let recipe = step::from_hook::<S, E, D, C, K>(hook, move |to| {
             declared.get(to.index()) == Some(&true)
         });
-        self.declare::<K>(from, targets, Outcome::Entered, recipe)
+        self.declare::<K>(from, targets, Line::Arc, recipe, None)
+    }
+
+    /// Runs `hook` and keeps the state: no exit hook, entry hook or listener runs, and a timeout keeps running.
+    pub fn stay<K: Kinds<E>>(
+        self,
+        states: impl States<S>,
+        hook: impl Fn(&mut D, &K::Payload, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.declare::<K>(states, &[], Line::Stay, step::staying::<S, E, D, C, K>(hook), None)
+    }
+
+    /// As [`on`](Self::on), for a hook that takes its payload by value. A table with such an arc can have
+    /// no [`listener`](Self::listener).
+    pub fn on_owned<K: Kinds<E, Payload: Sized>>(
+        self,
+        from: impl States<S>,
+        to: S,
+        hook: impl Fn(&mut D, K::Payload, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.choose_owned::<K>(from, [to], move |data, payload, cx| {
+            hook(data, payload, cx).map(|()| to)
+        })
+    }
+
+    /// As [`choose`](Self::choose), for a hook that takes its payload by value.
+    pub fn choose_owned<K: Kinds<E, Payload: Sized>>(
+        self,
+        from: impl States<S>,
+        targets: impl States<S>,
+        hook: impl Fn(&mut D, K::Payload, &mut C) -> anyhow::Result<S> + Send + Sync + 'static,
+    ) -> Self {
+        let targets = targets.as_states();
+        let owned = step::owned::<S, E, D, C, K>(
+            move |data, payload, cx| hook(data, payload, cx).map(Some),
+            targets.into(),
+        );
+        self.declare::<K>(from, targets, Line::Arc, needing_value(), Some(owned))
+    }
+
+    /// As [`stay`](Self::stay), for a hook that takes its payload by value.
+    pub fn stay_owned<K: Kinds<E, Payload: Sized>>(
+        self,
+        states: impl States<S>,
+        hook: impl Fn(&mut D, K::Payload, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let owned = step::owned::<S, E, D, C, K>(
+            move |data, payload, cx| hook(data, payload, cx).map(|()| None),
+            [].into(),
+        );
+        self.declare::<K>(states, &[], Line::Stay, needing_value(), Some(owned))
+    }
+
+    /// Keeps these kinds, in these states, until the machine's state has changed. A router then gives them to
+    /// the machine in their order, ahead of newer events. No hook runs now, and a timeout keeps running.
+    pub fn postpone<K: Kinds<E>>(self, states: impl States<S>) -> Self {
+        let recipe = step::refusing(|state, kind| TransitionError::Postponed { state, kind });
+        self.declare::<K>(states, &[], Line::Postpone, recipe, None)
+    }
+
+    /// [Ignores](Self::ignore) all pairs of a state and a kind that no other line declares.
+    pub fn ignore_rest(self) -> Self {
+        Self { rest: Some((Line::Ignore, step::ignoring())), ..self }
+    }
+
+    /// [Forbids](Self::forbid) all pairs of a state and a kind that no other line declares.
+    pub fn forbid_rest(self) -> Self {
+        Self { rest: Some((Line::Forbid, forbidding())), ..self }
     }
 
     /// Accepts these kinds in these states and does nothing: no hook or listener runs, and a timeout keeps running.
     pub fn ignore<K: Kinds<E>>(self, states: impl States<S>) -> Self {
-        self.declare::<K>(
-            states,
-            &[],
-            Outcome::Ignored,
-            Arc::new(|_| Box::new(|_, _, _, _| Ok(()))),
-        )
+        self.declare::<K>(states, &[], Line::Ignore, step::ignoring(), None)
     }
 
     /// Declares that these kinds cannot reach these states. If one does, that is a bug, and the error is
@@ -97,8 +164,7 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
     /// It completes a table, so that nothing is [`undeclared`](Table::undeclared), without hiding the bug as
     /// [`ignore`](Self::ignore) would. Diagrams leave it out.
     pub fn forbid<K: Kinds<E>>(self, states: impl States<S>) -> Self {
-        // The step always fails, so the outcome is never seen.
-        self.declare::<K>(states, &[], Outcome::Ignored, step::forbidden())
+        self.declare::<K>(states, &[], Line::Forbid, forbidding(), None)
     }
 
     /// Runs `hook` whenever an arc enters one of `states`, after the entry hooks added before it.
@@ -128,15 +194,38 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
     /// Each of the states needs an arc for that kind. A [`Machine`](crate::Machine) has no clock: whatever routes
     /// events to it reads [`Table::timeout`] and sets the timer.
     pub fn timeout<K: Kinds<E> + Into<E>>(
+        self,
+        states: impl States<S>,
+        after: Duration,
+        event: impl Fn() -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.add_timeout(states, after, None, event)
+    }
+
+    /// As [`timeout`](Self::timeout), for a time that comes from the machine's data when it enters the state.
+    pub fn timeout_from<K: Kinds<E> + Into<E>>(
+        self,
+        states: impl States<S>,
+        after: impl Fn(&D) -> Duration + Send + Sync + 'static,
+        event: impl Fn() -> K + Send + Sync + 'static,
+    ) -> Self {
+        self.add_timeout(states, Duration::MAX, Some(Arc::new(after)), event)
+    }
+
+    fn add_timeout<K: Kinds<E> + Into<E>>(
         mut self,
         states: impl States<S>,
         after: Duration,
+        from_data: Option<TimeoutOf<D>>,
         event: impl Fn() -> K + Send + Sync + 'static,
     ) -> Self {
         let event = Arc::new(move || event().into());
         for &state in states.as_states() {
             for kind in K::kinds() {
-                self.timeouts.push((state, Timeout { after, kind, event: event.clone() }));
+                self.timeouts.push((
+                    state,
+                    Timeout { after, from_data: from_data.clone(), kind, event: event.clone() },
+                ));
             }
         }
         self
@@ -168,11 +257,28 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
             self.timeouts.iter().map(|(state, _)| *state),
         )?;
 
+        let consuming =
+            self.cells.iter().filter(|own| own.owned.is_some() && own.line == Line::Arc);
+        let unseen = consuming.filter(|_| !self.listeners.is_empty());
+        check::reject(
+            BuildError::ListenerMissesEvents,
+            unseen.map(|own| check::names::<E>((own.from, own.kind))),
+        )?;
+
         let observers = Observers::new(self.exit, self.entry, self.listeners);
-        let mut cells: Vec<_> = pairs::<S, E>().map(|_| None).collect();
-        for Declared { from, kind, targets, outcome, recipe } in self.cells {
+        let rest = |(line, recipe): &(Line, Recipe<S, E, D, C>)| Cell {
+            step: recipe(None),
+            outcome: Outcome::Ignored,
+            line: *line,
+            targets: [].into(),
+        };
+        let mut cells: Vec<_> = pairs::<S, E>().map(|_| self.rest.as_ref().map(rest)).collect();
+        let mut owned_steps = BTreeMap::new();
+        for Declared { from, kind, targets, line, recipe, owned } in self.cells {
+            let outcome = if line == Line::Arc { Outcome::Entered } else { Outcome::Ignored };
+            owned_steps.extend(owned.map(|step| (position::<E>(from, kind), step)));
             let step = recipe(observers.observe(from, &targets).then(|| Arc::clone(&observers)));
-            cells[position::<E>(from, kind)] = Some(Cell { step, outcome, targets });
+            cells[position::<E>(from, kind)] = Some(Cell { step, outcome, line, targets });
         }
         let mut timeouts: Vec<_> = S::ALL.iter().map(|_| None).collect();
         for (state, timeout) in self.timeouts {
@@ -180,7 +286,14 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         }
         let finals = S::ALL.iter().map(|state| self.finals.contains(state)).collect();
 
-        let table = Table(Arc::new(Grid { initial: self.initial, cells, finals, timeouts }));
+        let table = Table(Arc::new(Grid {
+            initial: self.initial,
+            cells,
+            finals,
+            timeouts,
+            owned_steps,
+            observers,
+        }));
         check::shape(&table)?;
         Ok(table)
     }
@@ -205,8 +318,9 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
         mut self,
         from: impl States<S>,
         targets: &[S],
-        outcome: Outcome,
+        line: Line,
         recipe: Recipe<S, E, D, C>,
+        owned: Option<OwnedStep<S, E, D, C>>,
     ) -> Self {
         for &from in from.as_states() {
             for kind in K::kinds() {
@@ -214,13 +328,22 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
                     from,
                     kind,
                     targets: targets.into(),
-                    outcome,
+                    line,
                     recipe: Arc::clone(&recipe),
+                    owned: owned.clone(),
                 });
             }
         }
         self
     }
+}
+
+fn forbidding<S: State, E: Event, D, C: ?Sized>() -> Recipe<S, E, D, C> {
+    step::refusing(|state, kind| TransitionError::Forbidden { state, kind })
+}
+
+fn needing_value<S: State, E: Event, D, C: ?Sized>() -> Recipe<S, E, D, C> {
+    step::refusing(|state, kind| TransitionError::NeedsValue { state, kind })
 }
 
 fn attach<S: State, D, C: ?Sized>(

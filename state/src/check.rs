@@ -86,11 +86,11 @@ fn repeated<T: Ord + Copy>(items: impl Iterator<Item = T>) -> impl Iterator<Item
     items.filter(|&item| !seen.insert(item)).collect::<BTreeSet<_>>().into_iter()
 }
 
-fn names<E: Event>((state, kind): (impl State, usize)) -> (&'static str, &'static str) {
+pub(crate) fn names<E: Event>((state, kind): (impl State, usize)) -> (&'static str, &'static str) {
     (state.name(), E::KINDS[kind])
 }
 
-fn reject<T>(
+pub(crate) fn reject<T>(
     error: fn(Vec<T>) -> BuildError,
     faults: impl IntoIterator<Item = T>,
 ) -> Result<(), BuildError> {

@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::table::Line;
 use crate::{Event, State, Table};
 
 impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
     /// The table as a Mermaid state diagram.
     ///
     /// Arcs between the same two states share one arrow, with a line for each kind; that of a timeout says how long
-    /// it is. Arcs from a state to itself are listed in its box, after a `↻`. Ignored and forbidden events are left
+    /// it is. Arcs from a state to itself are listed in its box, after a `↻`, and so are its stays and
+    /// postponed kinds. Ignored and forbidden events are left
     /// out. The text follows the order of the states and kinds, not of the builder's calls, so it can be checked in
     /// and compared.
     #[doc(alias = "generateStateGraph")]
@@ -24,6 +26,12 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
                 true => format!("s{from}: ↻ {}", labels.join("<br>↻ ")),
                 false => format!("s{from} --> s{to}: {}", labels.join("<br>")),
             });
+        }
+        for &state in S::ALL {
+            let notes = self.notes(state, mermaid_text);
+            lines.extend(
+                (!notes.is_empty()).then(|| format!("s{}: {}", state.index(), notes.join("<br>"))),
+            );
         }
         for state in S::ALL.iter().filter(|&&state| self.is_final(state)) {
             lines.push(format!("s{} --> [*]", state.index()));
@@ -41,7 +49,7 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
             lines.push(format!(
                 "s{} [label=\"{}\"{border}]",
                 state.index(),
-                dot_text(state.name())
+                [vec![dot_text(state.name())], self.notes(state, dot_text)].concat().join("\\n")
             ));
         }
         lines.push(format!("start -> s{}", self.initial().index()));
@@ -51,12 +59,25 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
         format!("digraph {{\n    {};\n}}\n", lines.join(";\n    "))
     }
 
+    /// The lines of a state that are no arcs.
+    fn notes(&self, state: S, escape: fn(&str) -> String) -> Vec<String> {
+        let note = |(kind, name): (usize, &&str)| match self.cell(state, kind)?.line {
+            Line::Stay => Some(format!("{} (stays)", escape(name))),
+            Line::Postpone => Some(format!("{} (postponed)", escape(name))),
+            Line::Arc | Line::Ignore | Line::Forbid => None,
+        };
+        E::KINDS.iter().enumerate().filter_map(note).collect()
+    }
+
     /// The labels between each pair of states, by their indices.
     fn arrows(&self, escape: fn(&str) -> String) -> BTreeMap<(usize, usize), Vec<String>> {
         let mut arrows = BTreeMap::<_, Vec<_>>::new();
         for (from, kind) in crate::table::pairs::<S, E>() {
             let name = escape(E::KINDS[kind]);
             let label = match &self.0.timeouts[from.index()] {
+                Some(timeout) if timeout.kind == kind && timeout.from_data.is_some() => {
+                    format!("{name} (timeout)")
+                }
                 Some(timeout) if timeout.kind == kind => {
                     format!("{name} (after {:?})", timeout.after)
                 }

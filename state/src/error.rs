@@ -19,6 +19,23 @@ pub enum TransitionError {
         /// The name of the event's kind.
         kind: &'static str,
     },
+    /// The table [postpones](crate::TableBuilder::postpone) this kind in this state. No hook ran. A router
+    /// keeps the event; without one, fire it again once the state has changed.
+    #[error("{kind} is postponed in state {state}")]
+    Postponed {
+        /// The name of the machine's state.
+        state: &'static str,
+        /// The name of the event's kind.
+        kind: &'static str,
+    },
+    /// The hook takes its payload by value, and the event was only lent. No hook ran.
+    #[error("the hook for {kind} in state {state} takes its payload by value")]
+    NeedsValue {
+        /// The name of the machine's state.
+        state: &'static str,
+        /// The name of the event's kind.
+        kind: &'static str,
+    },
     /// The hook of a [`choose`](crate::TableBuilder::choose) picked a state that is not among its targets.
     #[error("the hook for {kind} in state {state} chose {target}, which is not one of its targets")]
     UndeclaredTarget {
@@ -61,6 +78,9 @@ pub enum BuildError {
     /// These states time out with a kind for which they have no arc, or which they ignore.
     #[error("timeouts have no arc to take: {}", pairs(.0))]
     TimeoutWithoutArc(Vec<(&'static str, &'static str)>),
+    /// The table has a listener, which could not see the events that these arcs take by value.
+    #[error("a listener cannot see events that are taken by value: {}", pairs(.0))]
+    ListenerMissesEvents(Vec<(&'static str, &'static str)>),
     /// These states have more than one timeout.
     #[error("more than one timeout in: {}", .0.join(", "))]
     DuplicateTimeouts(Vec<&'static str>),

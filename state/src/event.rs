@@ -19,7 +19,7 @@ pub trait Event: 'static {
 /// A type that stands for some kinds of the event `E`, as `Kill` does in `.arc::<Kill>(..)`.
 ///
 /// Each type listed in [`events!`](crate::events) stands for its own kind, and its hooks get that type. A tuple of up
-/// to twelve, which may nest, stands for all its members' kinds, and its hooks get the whole `E`. The enum itself
+/// to 32, which may nest, stands for all its members' kinds, and its hooks get the whole `E`. The enum itself
 /// stands for all its kinds, as in `.ignore::<TaskEvent>([Done, Killed])`.
 ///
 /// By hand, for an enum you already have:
@@ -53,7 +53,8 @@ pub trait Event: 'static {
 /// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a kind of the event `{E}`",
-    note = "list it in the `events!` that declares `{E}`"
+    note = "list it in the `events!` that declares `{E}`",
+    note = "a tuple can have up to 32 kinds; for more, nest it: `((A, B), (C, D))`"
 )]
 pub trait Kinds<E> {
     /// What a hook for these kinds sees of the event.
@@ -64,6 +65,14 @@ pub trait Kinds<E> {
 
     /// The payload of `event`, which must be `Some` if the event is of one of these kinds.
     fn payload(event: &E) -> Option<&Self::Payload>;
+
+    /// As [`payload`](Self::payload), by value. Only hooks that take their payload by value need it.
+    fn into_payload(_event: E) -> Option<Self::Payload>
+    where
+        Self::Payload: Sized,
+    {
+        None
+    }
 }
 
 macro_rules! tuple_kinds {
@@ -79,11 +88,15 @@ macro_rules! tuple_kinds {
             fn payload(event: &E) -> Option<&E> {
                 Some(event)
             }
+
+            fn into_payload(event: E) -> Option<E> {
+                Some(event)
+            }
         }
         tuple_kinds!($($rest)*);
     };
 }
-tuple_kinds!(K1 K2 K3 K4 K5 K6 K7 K8 K9 K10 K11 K12);
+tuple_kinds!(K1 K2 K3 K4 K5 K6 K7 K8 K9 K10 K11 K12 K13 K14 K15 K16 K17 K18 K19 K20 K21 K22 K23 K24 K25 K26 K27 K28 K29 K30 K31 K32);
 
 /// Declares an enum of events, with one variant wrapping each of the listed types.
 ///
@@ -146,6 +159,10 @@ macro_rules! events {
                 fn payload(event: &$name) -> ::core::option::Option<&Self> {
                     ::core::option::Option::Some(event)
                 }
+
+                fn into_payload(event: $name) -> ::core::option::Option<Self> {
+                    ::core::option::Option::Some(event)
+                }
             }
 
             $(
@@ -171,8 +188,23 @@ macro_rules! events {
                             _ => ::core::option::Option::None,
                         }
                     }
+
+                    fn into_payload(event: $name) -> ::core::option::Option<Self> {
+                        match event {
+                            $name::$kind(payload) => ::core::option::Option::Some(payload),
+                            #[allow(unreachable_patterns)]
+                            _ => ::core::option::Option::None,
+                        }
+                    }
                 }
             )+
         };
+    };
+    ($(#[$meta:meta])* $vis:vis enum $name:ident {
+        $($(#[$kind_meta:meta])* $kind:ident $(($($tuple:tt)*))? $({$($fields:tt)*})?),+ $(,)?
+    }) => {
+        ::core::compile_error!(
+            "`events!` lists types, not variants with payloads: declare `struct Finish(u64);` and list `Finish`"
+        );
     };
 }

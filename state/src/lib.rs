@@ -4,7 +4,7 @@
 //! number of [`Machine`]s, each of which is just a state and your data.
 //!
 //! ```
-//! use creel_state::{Outcome, Table, TransitionError, events, states};
+//! use creel::{Outcome, Table, TransitionError, events, states};
 //! use TaskState::*;
 //!
 //! states! { enum TaskState { New, Running, Done, Killed } }
@@ -63,7 +63,6 @@ mod step;
 mod table;
 
 pub use builder::TableBuilder;
-#[doc(hidden)]
 pub use diagram::mermaid_text;
 pub use error::{BuildError, TransitionError};
 pub use event::{Event, Kinds};

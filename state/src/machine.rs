@@ -15,7 +15,8 @@ pub struct Machine<S, E, D = (), C: ?Sized = ()> {
 pub enum Outcome {
     /// It followed an arc and entered a state, which may be the one it left. That state's timeout starts afresh.
     Entered,
-    /// The table ignores this kind in this state. No hook or listener ran, and a timeout keeps running.
+    /// It took no arc, and a timeout keeps running: the table ignores this kind in this state, or has only run the
+    /// hook of a [`stay`](crate::TableBuilder::stay).
     Ignored,
 }
 
@@ -36,19 +37,13 @@ impl<S: State, E: Event, D, C: ?Sized> Machine<S, E, D, C> {
     #[doc(alias = "doTransition")]
     #[inline]
     pub fn fire(&mut self, event: impl Into<E>, cx: &mut C) -> Result<Outcome, TransitionError> {
-        self.fire_ref(&event.into(), cx)
+        self.table.fire(&mut self.state, &mut self.data, &mut Some(event.into()), cx)
     }
 
     /// Like [`fire`](Self::fire), for an event that the caller keeps.
     #[inline]
     pub fn fire_ref(&mut self, event: &E, cx: &mut C) -> Result<Outcome, TransitionError> {
-        let Some(cell) = self.table.cell(self.state, event.kind()) else {
-            return Err(missing_arc(self.state, event));
-        };
-        match (cell.step)(&mut self.state, &mut self.data, event, cx) {
-            Ok(()) => Ok(cell.outcome),
-            Err(error) => Err(unbox(error)),
-        }
+        self.table.fire_ref(&mut self.state, &mut self.data, event, cx)
     }
 
     /// The current state.
@@ -77,18 +72,6 @@ impl<S: State, E: Event, D, C: ?Sized> Machine<S, E, D, C> {
     pub fn into_data(self) -> D {
         self.data
     }
-}
-
-#[cold]
-#[inline(never)]
-#[expect(clippy::boxed_local, reason = "keeps the copy and the freeing out of the caller's loop")]
-fn unbox(error: Box<TransitionError>) -> TransitionError {
-    *error
-}
-
-#[cold]
-fn missing_arc(state: impl State, event: &impl Event) -> TransitionError {
-    TransitionError::MissingArc { state: state.name(), kind: event.kind_name() }
 }
 
 impl<S: State, E, D: fmt::Debug, C: ?Sized> fmt::Debug for Machine<S, E, D, C> {

@@ -16,6 +16,9 @@ pub(crate) type Step<S, E, D, C> = Box<dyn Fn(&mut S, &mut D, &E, &mut C) -> Ste
 /// Makes a step once the whole table is declared, and it is known whether anything observes the arc.
 pub(crate) type Recipe<S, E, D, C> =
     Arc<dyn Fn(Option<Arc<Observers<S, E, D, C>>>) -> Step<S, E, D, C> + Send + Sync>;
+/// As `Step`, for a hook that takes its payload by value.
+pub(crate) type OwnedStep<S, E, D, C> =
+    Arc<dyn Fn(&mut S, &mut D, E, &mut C, &Observers<S, E, D, C>) -> Stepped + Send + Sync>;
 pub(crate) type StateHook<D, C> = Arc<dyn Fn(&mut D, &mut C) -> anyhow::Result<()> + Send + Sync>;
 pub(crate) type Listener<S, E, D> = Box<dyn Fn(&D, S, &E, S) + Send + Sync>;
 
@@ -25,11 +28,13 @@ pub(crate) fn from_hook<S: State, E: Event, D: 'static, C: ?Sized + 'static, K: 
     is_declared: impl Fn(S) -> bool + Send + Sync + 'static,
 ) -> Recipe<S, E, D, C> {
     let target = Arc::new(move |from: &S, data: &mut D, event: &E, cx: &mut C| {
-        let Some(payload) = K::payload(event) else { return Err(no_payload(*from, event)) };
+        let Some(payload) = K::payload(event) else {
+            return Err(no_payload(*from, event.kind_name()));
+        };
         match hook(data, payload, cx) {
             Ok(to) if is_declared(to) => Ok(to),
-            Ok(to) => Err(undeclared_target(*from, event, to)),
-            Err(cause) => Err(hook_failed(*from, event, cause)),
+            Ok(to) => Err(undeclared_target(*from, event.kind_name(), to)),
+            Err(cause) => Err(hook_failed(*from, event.kind_name(), cause)),
         }
     });
     Arc::new(move |observers| {
@@ -40,19 +45,56 @@ pub(crate) fn from_hook<S: State, E: Event, D: 'static, C: ?Sized + 'static, K: 
             }),
             Some(observers) => Box::new(move |state, data, event, cx| {
                 let to = target(state, data, event, cx)?;
-                observers.change_state(state, to, data, event, cx)
+                let from = *state;
+                observers.change_state(state, to, data, event.kind_name(), cx)?;
+                observers.listeners.iter().for_each(|listener| listener(data, from, event, to));
+                Ok(())
             }),
         }
     })
 }
 
-/// For steps that must never be taken.
-pub(crate) fn forbidden<S: State, E: Event, D, C: ?Sized>() -> Recipe<S, E, D, C> {
-    Arc::new(|_| {
-        Box::new(|state, _, event, _| {
-            let (state, kind) = (state.name(), event.kind_name());
-            Err(Box::new(TransitionError::Forbidden { state, kind }))
+/// For steps that run `hook` and keep the state.
+pub(crate) fn staying<S: State, E: Event, D: 'static, C: ?Sized + 'static, K: Kinds<E>>(
+    hook: impl Fn(&mut D, &K::Payload, &mut C) -> anyhow::Result<()> + Send + Sync + 'static,
+) -> Recipe<S, E, D, C> {
+    let hook = Arc::new(hook);
+    Arc::new(move |_| {
+        let hook = Arc::clone(&hook);
+        Box::new(move |state, data, event, cx| {
+            let payload = K::payload(event).ok_or_else(|| no_payload(*state, event.kind_name()))?;
+            hook(data, payload, cx).map_err(|cause| hook_failed(*state, event.kind_name(), cause))
         })
+    })
+}
+
+/// For a step whose hook takes its payload by value, and returns one of `targets` or `None` to stay.
+pub(crate) fn owned<S: State, E: Event, D, C: ?Sized, K: Kinds<E, Payload: Sized>>(
+    hook: impl Fn(&mut D, K::Payload, &mut C) -> anyhow::Result<Option<S>> + Send + Sync + 'static,
+    targets: Box<[S]>,
+) -> OwnedStep<S, E, D, C> {
+    Arc::new(move |state, data, event, cx, observers| {
+        let (from, kind) = (*state, event.kind_name());
+        let payload = K::into_payload(event).ok_or_else(|| no_payload(from, kind))?;
+        match hook(data, payload, cx).map_err(|cause| hook_failed(from, kind, cause))? {
+            Some(to) if targets.contains(&to) => observers.change_state(state, to, data, kind, cx),
+            Some(to) => Err(undeclared_target(from, kind, to)),
+            None => Ok(()),
+        }
+    })
+}
+
+/// For steps that do nothing.
+pub(crate) fn ignoring<S, E, D, C: ?Sized>() -> Recipe<S, E, D, C> {
+    Arc::new(|_| Box::new(|_, _, _, _| Ok(())))
+}
+
+/// For steps that run no hook and return an error, which gets the names of the state and the kind.
+pub(crate) fn refusing<S: State, E: Event, D, C: ?Sized>(
+    error: fn(&'static str, &'static str) -> TransitionError,
+) -> Recipe<S, E, D, C> {
+    Arc::new(move |_| {
+        Box::new(move |state, _, event, _| Err(Box::new(error(state.name(), event.kind_name()))))
     })
 }
 
@@ -64,7 +106,7 @@ pub(crate) struct Observers<S, E, D, C: ?Sized> {
     listeners: Vec<Listener<S, E, D>>,
 }
 
-impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> Observers<S, E, D, C> {
+impl<S: State, E: Event, D, C: ?Sized> Observers<S, E, D, C> {
     pub(crate) fn new(
         exit: Vec<(S, StateHook<D, C>)>,
         entry: Vec<(S, StateHook<D, C>)>,
@@ -87,20 +129,23 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> Observers<S, E, D, C> 
             || targets.iter().any(|to| !self.entry[to.index()].is_empty())
     }
 
-    fn change_state(&self, state: &mut S, to: S, data: &mut D, event: &E, cx: &mut C) -> Stepped {
+    fn change_state(
+        &self,
+        state: &mut S,
+        to: S,
+        data: &mut D,
+        kind: &'static str,
+        cx: &mut C,
+    ) -> Stepped {
         let from = *state;
         for hook in &self.exit[from.index()] {
             hook(data, cx)
-                .map_err(|cause| state_hook_failed(from, event, cause, "exit from", from))?;
+                .map_err(|cause| state_hook_failed(from, kind, cause, "exit from", from))?;
         }
         for hook in &self.entry[to.index()] {
-            hook(data, cx)
-                .map_err(|cause| state_hook_failed(from, event, cause, "entry to", to))?;
+            hook(data, cx).map_err(|cause| state_hook_failed(from, kind, cause, "entry to", to))?;
         }
         *state = to;
-        for listener in &self.listeners {
-            listener(data, from, event, to);
-        }
         Ok(())
     }
 }
@@ -109,36 +154,32 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> Observers<S, E, D, C> 
 #[inline(never)]
 fn state_hook_failed<S: State>(
     state: S,
-    event: &impl Event,
+    kind: &'static str,
     cause: anyhow::Error,
     on: &str,
     owner: S,
 ) -> Box<TransitionError> {
-    hook_failed(state, event, cause.context(format!("on {on} {}", owner.name())))
+    hook_failed(state, kind, cause.context(format!("on {on} {}", owner.name())))
 }
 
 #[cold]
 #[inline(never)]
 fn hook_failed(
     state: impl State,
-    event: &impl Event,
+    kind: &'static str,
     cause: anyhow::Error,
 ) -> Box<TransitionError> {
-    Box::new(TransitionError::HookFailed { state: state.name(), kind: event.kind_name(), cause })
+    Box::new(TransitionError::HookFailed { state: state.name(), kind, cause })
 }
 
 #[cold]
 #[inline(never)]
-fn no_payload(state: impl State, event: &impl Event) -> Box<TransitionError> {
-    hook_failed(state, event, anyhow!("Kinds::payload gave None for an event of its own kind"))
+fn no_payload(state: impl State, kind: &'static str) -> Box<TransitionError> {
+    hook_failed(state, kind, anyhow!("Kinds gave no payload for an event of its own kind"))
 }
 
 #[cold]
 #[inline(never)]
-fn undeclared_target<S: State>(state: S, event: &impl Event, target: S) -> Box<TransitionError> {
-    Box::new(TransitionError::UndeclaredTarget {
-        state: state.name(),
-        kind: event.kind_name(),
-        target: target.name(),
-    })
+fn undeclared_target<S: State>(state: S, kind: &'static str, target: S) -> Box<TransitionError> {
+    Box::new(TransitionError::UndeclaredTarget { state: state.name(), kind, target: target.name() })
 }

@@ -1,9 +1,10 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::step::Step;
-use crate::{Event, Machine, Outcome, State, TableBuilder};
+use crate::step::{Observers, OwnedStep, Step};
+use crate::{Event, Machine, Outcome, State, TableBuilder, TransitionError};
 
 /// What each kind of event `E` does in each state `S`, for machines that hold data `D` and are lent a context `C`.
 ///
@@ -37,18 +38,36 @@ pub(crate) struct Grid<S, E, D, C: ?Sized> {
     pub(crate) cells: Vec<Option<Cell<S, E, D, C>>>,
     /// Indexed by state, as is `timeouts`.
     pub(crate) finals: Vec<bool>,
-    pub(crate) timeouts: Vec<Option<Timeout<E>>>,
+    pub(crate) timeouts: Vec<Option<Timeout<E, D>>>,
+    /// At the cells' positions, for the hooks that take their payload by value.
+    pub(crate) owned_steps: BTreeMap<usize, OwnedStep<S, E, D, C>>,
+    pub(crate) observers: Arc<Observers<S, E, D, C>>,
 }
 
 pub(crate) struct Cell<S, E, D, C: ?Sized> {
     pub(crate) step: Step<S, E, D, C>,
     pub(crate) outcome: Outcome,
-    /// Empty where the event is ignored.
+    pub(crate) line: Line,
+    /// Empty unless the line is an arc.
     pub(crate) targets: Box<[S]>,
 }
 
-pub(crate) struct Timeout<E> {
+/// What a table declares for one state and kind.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Line {
+    Arc,
+    Stay,
+    Postpone,
+    Ignore,
+    Forbid,
+}
+
+pub(crate) type TimeoutOf<D> = Arc<dyn Fn(&D) -> Duration + Send + Sync>;
+
+pub(crate) struct Timeout<E, D> {
     pub(crate) after: Duration,
+    /// Takes the place of `after`.
+    pub(crate) from_data: Option<TimeoutOf<D>>,
     pub(crate) kind: usize,
     pub(crate) event: Arc<dyn Fn() -> E + Send + Sync>,
 }
@@ -97,12 +116,88 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
         self.0.finals[state.index()]
     }
 
-    /// The [`timeout`](TableBuilder::timeout) of `state`, and the function that makes its event.
+    /// The [`timeout`](TableBuilder::timeout) of `state`, and the function that makes its event. One that
+    /// comes from the data is `Duration::MAX` here; see [`timeout_for`](Self::timeout_for).
     pub fn timeout(&self, state: S) -> Option<(Duration, &(dyn Fn() -> E + Send + Sync))> {
         self.0.timeouts[state.index()].as_ref().map(|timeout| (timeout.after, &*timeout.event))
     }
 
-    /// The states and kinds that have no arc and are neither ignored nor forbidden, in the order of the states and
+    /// How long a machine with this data may stay in `state`, if that has a timeout.
+    #[inline]
+    pub fn timeout_for(&self, state: S, data: &D) -> Option<Duration> {
+        let timeout = self.0.timeouts[state.index()].as_ref()?;
+        Some(timeout.from_data.as_ref().map_or(timeout.after, |of| of(data)))
+    }
+
+    /// Whether the table has a [`stay`](TableBuilder::stay) for this state and [kind](Event::kind).
+    pub fn stays(&self, state: S, kind: usize) -> bool {
+        self.cell(state, kind).is_some_and(|cell| cell.line == Line::Stay)
+    }
+
+    /// Whether the table [ignores](TableBuilder::ignore) this [kind](Event::kind) in this state.
+    pub fn ignores(&self, state: S, kind: usize) -> bool {
+        self.cell(state, kind).is_some_and(|cell| cell.line == Line::Ignore)
+    }
+
+    /// Whether any event is postponed, or taken by value.
+    pub fn keeps_events(&self) -> bool {
+        !self.0.owned_steps.is_empty()
+            || self.0.cells.iter().flatten().any(|cell| cell.line == Line::Postpone)
+    }
+
+    /// As [`Machine::fire_ref`], for a state and data that the caller keeps.
+    #[inline]
+    pub fn fire_ref(
+        &self,
+        state: &mut S,
+        data: &mut D,
+        event: &E,
+        cx: &mut C,
+    ) -> Result<Outcome, TransitionError> {
+        let Some(cell) = self.cell(*state, event.kind()) else {
+            return Err(missing_arc(*state, event));
+        };
+        match (cell.step)(state, data, event, cx) {
+            Ok(()) => Ok(cell.outcome),
+            Err(error) => Err(unbox(error)),
+        }
+    }
+
+    /// As [`Machine::fire`], for a state and data that the caller keeps. Only a hook that takes its payload
+    /// by value takes the event out of `event`.
+    #[inline]
+    pub fn fire(
+        &self,
+        state: &mut S,
+        data: &mut D,
+        event: &mut Option<E>,
+        cx: &mut C,
+    ) -> Result<Outcome, TransitionError> {
+        let Some(lent) = event else { return Ok(Outcome::Ignored) };
+        match self.fire_ref(state, data, lent, cx) {
+            Err(TransitionError::NeedsValue { .. }) => {
+                self.fire_owned(state, data, event.take(), cx)
+            }
+            fired => fired,
+        }
+    }
+
+    #[cold]
+    fn fire_owned(
+        &self,
+        state: &mut S,
+        data: &mut D,
+        event: Option<E>,
+        cx: &mut C,
+    ) -> Result<Outcome, TransitionError> {
+        let Some(event) = event else { return Ok(Outcome::Ignored) };
+        let outcome =
+            if self.stays(*state, event.kind()) { Outcome::Ignored } else { Outcome::Entered };
+        let step = &self.0.owned_steps[&position::<E>(*state, event.kind())];
+        step(state, data, event, cx, &self.0.observers).map(|()| outcome).map_err(unbox)
+    }
+
+    /// The states and kinds that no line declares, in the order of the states and
     /// then the kinds.
     ///
     /// A test that asserts this is empty rules out [`MissingArc`](crate::TransitionError::MissingArc).
@@ -118,8 +213,7 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
         self.0.cells[position::<E>(state, kind)].as_ref()
     }
 
-    /// Where `kind` can lead from `state`: nowhere if it is ignored or undeclared.
-    #[doc(hidden)]
+    /// The states that an arc for this [kind](Event::kind) can lead to from `state`.
     pub fn targets(&self, state: S, kind: usize) -> &[S] {
         self.cell(state, kind).map_or(&[], |cell| &cell.targets)
     }
@@ -138,4 +232,16 @@ impl<S: State, E: Event, D, C: ?Sized> fmt::Debug for Table<S, E, D, C> {
             .field("kinds", &E::KINDS)
             .finish_non_exhaustive()
     }
+}
+
+#[cold]
+#[inline(never)]
+#[expect(clippy::boxed_local, reason = "keeps the copy and the freeing out of the caller's loop")]
+fn unbox(error: Box<TransitionError>) -> TransitionError {
+    *error
+}
+
+#[cold]
+fn missing_arc(state: impl State, event: &impl Event) -> TransitionError {
+    TransitionError::MissingArc { state: state.name(), kind: event.kind_name() }
 }

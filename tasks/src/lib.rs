@@ -2,12 +2,13 @@
 //!
 //! Depend on the `creel` crate, which re-exports these names and has the tutorial.
 
+mod context;
 mod delay;
 mod execute;
 mod key;
 mod liveliness;
-mod timetable;
 
+pub use context::{DelayContext, KeyState, TaskContext};
 pub use delay::{DelayBuilder, DelayEngine, DelayHandle};
 pub use execute::{ExecuteBuilder, ExecuteEngine, ExecuteHandle};
 pub use key::{IntoKey, Key};

@@ -6,6 +6,8 @@ use creel_core::{Time, dispose};
 use derive_where::derive_where;
 
 use crate::life::{Life, Stage};
+use crate::settings::Settings;
+use crate::silence::Moment;
 use crate::stats::Stats;
 
 /// Of work that comes thick and fast, one item in this many gets an exact time.
@@ -33,6 +35,10 @@ pub struct PlanContext<Item> {
     pause_from: Time,
     pub(super) stats: Stats,
     pub(super) call: u64,
+    /// What the engine is configured with.
+    pub(super) settings: Settings,
+    /// The workers that are stuck past a timeout.
+    pub(super) stuck: Vec<usize>,
     pub(super) may_overtake: Option<usize>,
     pub(super) is_room_wanted: bool,
     #[derive_where(skip)]
@@ -51,6 +57,8 @@ impl<Item> PlanContext<Item> {
             pause_from: Time::ZERO,
             stats: Stats::default(),
             call: UNNUMBERED,
+            settings: Settings::new(0, 0),
+            stuck: Vec::new(),
             may_overtake: None,
             is_room_wanted: false,
             unfinished: Vec::new(),
@@ -146,6 +154,29 @@ impl<Item> PlanContext<Item> {
     pub fn now(&mut self) -> Time {
         (self.latest, self.is_fresh) = (self.life.now(), true);
         self.latest
+    }
+
+    /// Reads the clock, for deadlines of [`Silence`](crate::Silence).
+    #[inline]
+    pub fn moment(&self) -> Moment {
+        self.life.moment()
+    }
+
+    /// A random number from 0 to 1, which a simulation's seed fixes.
+    pub fn random(&self) -> f64 {
+        self.life.identity.runtime().map_or(0.0, |runtime| runtime.random())
+    }
+
+    /// The engine's settings.
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// How many workers are stuck past a timeout. Others have taken their places.
+    #[inline]
+    pub fn stuck_workers(&self) -> usize {
+        self.stuck.len()
     }
 
     /// The last reading, however old.

@@ -1,12 +1,14 @@
 use std::any::type_name;
-use std::sync::Arc;
+use std::hash::Hash;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use creel_core::{Awaited, Needs, Reason, Refused, Time, WaitError};
+use creel_core::{Awaited, Duty, EventQueue, Needs, Reason, Refused, Role, Time, WaitError};
 use derive_where::derive_where;
 
 use super::context::PlanContext;
 use super::plan::Plan;
+use super::table::KeyHash;
 use super::threads::{Pool, State};
 use crate::gate::{Admission, Wait};
 use crate::life_cycle::LifeCycle;
@@ -111,6 +113,26 @@ impl<P: Plan> EngineHandle<P> {
     /// Whether the engine has been asked to stop. That stays true afterwards.
     pub fn is_stopping(&self) -> bool {
         self.0.parts.life.is_stopping()
+    }
+
+    /// Hashes a key for the plan's tables, with a seed that is this engine's own.
+    #[inline]
+    pub fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
+        self.0.hasher.hash(key)
+    }
+
+    /// The dispatcher that runs the calling handler, if the caller is one.
+    pub fn callers_queue(&self) -> Option<Weak<dyn EventQueue>> {
+        Role::with(|role| match role.duty {
+            Duty::Worker(worker) => role.runtime.queues.lock().get(&worker.engine).cloned(),
+            _ => None,
+        })?
+    }
+
+    /// The dispatchers of the engine's tree.
+    pub fn queues(&self) -> Vec<Weak<dyn EventQueue>> {
+        let runtime = self.0.parts.identity.runtime();
+        runtime.map(|runtime| runtime.queues.lock().values().cloned().collect()).unwrap_or_default()
     }
 
     /// The engine's time, for a submitter that does not take the engine's lock.

@@ -7,6 +7,7 @@ mod handle;
 mod plan;
 mod table;
 mod threads;
+mod timetable;
 mod worker;
 mod workers;
 
@@ -15,6 +16,7 @@ pub use context::PlanContext;
 pub use engine::Engine;
 pub use handle::{EngineHandle, pool_behind};
 pub use plan::Plan;
-pub use table::{KeyHash, KeyTable};
+pub use table::{KeyHash, KeyHasher, KeyTable};
 pub use threads::{Pool, State};
-pub use worker::{Worker, worker_parts};
+pub use timetable::Timetable;
+pub use worker::{CallContext, Worker, worker_parts};

@@ -69,6 +69,20 @@ pub trait Plan: Send + Sized + 'static {
     /// Adds to the counters what only the plan knows, such as the age of the oldest item.
     fn complete_status(&self, status: &mut EngineStatus, now: Time) {}
 
+    /// As [`complete_status`](Self::complete_status), for what takes a look at every key. This looks at
+    /// some hundreds from `first` on, and returns where to go on. The lock is released in between.
+    fn scan_for_status(&self, status: &mut EngineStatus, now: Time, first: u32) -> Option<u32> {
+        None
+    }
+
+    /// Whether a running call has passed a timeout of the plan's own, so that its worker is replaced.
+    fn has_timed_out(&self, call: u64) -> bool {
+        false
+    }
+
+    /// [`PlanContext::stuck_workers`] has grown.
+    fn workers_replaced(&mut self, cx: &mut PlanContext<Self::Item>) {}
+
     /// Names a running call, by its [number](PlanContext::set_call).
     fn describe(&self, call: u64) -> String {
         "a task".to_owned()

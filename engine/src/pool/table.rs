@@ -1,24 +1,31 @@
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
-use std::sync::LazyLock;
 
 use derive_where::derive_where;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use slab::Slab;
+
+/// A table keeps room for this many keys, however few it has.
+const KEEP: usize = 1024;
+
+/// Hashes the keys of one table, with foldhash and a random seed of its own.
+#[derive(Clone, Debug, Default)]
+pub struct KeyHasher(RandomState);
+
+impl KeyHasher {
+    /// The hash of a key, or of a borrowed form of it.
+    #[inline]
+    pub fn hash<Q: Hash + ?Sized>(&self, key: &Q) -> KeyHash {
+        KeyHash((self.0.hash_one(key) >> 32) as u32)
+    }
+}
 
 /// A key's hash. It is made outside the lock, and kept, so that a key is hashed once.
 #[derive(Clone, Copy, Debug)]
 pub struct KeyHash(u32);
 
 impl KeyHash {
-    /// The hash of a key, or of a borrowed form of it.
-    #[inline]
-    pub fn of<Q: Hash + ?Sized>(key: &Q) -> Self {
-        static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::default);
-        Self((STATE.hash_one(key) >> 32) as u32)
-    }
-
     /// The table takes its bucket from the low bits and its tag from the high ones.
     #[inline]
     fn wide(self) -> u64 {
@@ -26,18 +33,78 @@ impl KeyHash {
     }
 }
 
-/// Values by key, each in a numbered slot that queues can hold in the key's place.
+type Entry<K, V> = (KeyHash, K, V);
+
+/// Entries by slot. A slot keeps its number for life, because queues hold it.
+#[derive(Debug)]
+#[derive_where(Default)]
+struct Slots<K, V> {
+    near: Vec<Option<Entry<K, V>>>,
+    /// The slots of `near` that are empty.
+    free: Vec<u32>,
+    /// The entries that were beyond the end of `near` when that was cut short.
+    far: BTreeMap<u32, Entry<K, V>>,
+}
+
+impl<K, V> Slots<K, V> {
+    #[inline]
+    fn get(&self, slot: u32) -> &Entry<K, V> {
+        self.near
+            .get(slot as usize)
+            .map_or_else(|| self.far.get(&slot), Option::as_ref)
+            .expect("the slot is in use")
+    }
+
+    #[inline]
+    fn get_mut(&mut self, slot: u32) -> &mut Entry<K, V> {
+        self.near
+            .get_mut(slot as usize)
+            .map_or_else(|| self.far.get_mut(&slot), Option::as_mut)
+            .expect("the slot is in use")
+    }
+
+    #[inline]
+    fn insert(&mut self, entry: Entry<K, V>) -> u32 {
+        if let Some(slot) = self.free.pop() {
+            self.near[slot as usize] = Some(entry);
+            return slot;
+        }
+        while let Some(first) =
+            self.far.first_entry().filter(|first| *first.key() as usize == self.near.len())
+        {
+            self.near.push(Some(first.remove()));
+        }
+        self.near.push(Some(entry));
+        (self.near.len() - 1).try_into().expect("under 2^32 keys")
+    }
+
+    #[inline]
+    fn remove(&mut self, slot: u32) -> Entry<K, V> {
+        let near =
+            self.near.get_mut(slot as usize).map(Option::take).inspect(|_| self.free.push(slot));
+        near.unwrap_or_else(|| self.far.remove(&slot)).expect("the slot is in use")
+    }
+
+    #[cold]
+    fn cut(&mut self, len: usize) {
+        let beyond = (len as u32..).zip(self.near.drain(len..));
+        self.far.extend(beyond.filter_map(|(slot, entry)| Some((slot, entry?))));
+        self.free.retain(|&slot| (slot as usize) < len);
+        self.near.shrink_to_fit();
+        self.free.shrink_to_fit();
+    }
+}
+
+/// Values by key, each in a numbered slot that queues can hold in the key's place. Its memory follows
+/// the number of keys.
 #[derive(Debug)]
 #[derive_where(Default)]
 pub struct KeyTable<K, V> {
     index: HashTable<u32>,
-    slots: Slab<(KeyHash, K, V)>,
+    slots: Slots<K, V>,
 }
 
 impl<K, V> KeyTable<K, V> {
-    /// An empty table keeps room for this many, and gives back the rest.
-    const KEEP: usize = 4096;
-
     /// The slot of the key for which `is_key` holds.
     #[inline]
     pub fn find(&self, hash: KeyHash, is_key: impl Fn(&K) -> bool) -> Option<u32> {
@@ -47,20 +114,22 @@ impl<K, V> KeyTable<K, V> {
     /// Adds a key that is not in the table.
     #[inline]
     pub fn insert(&mut self, hash: KeyHash, key: K, value: V) -> u32 {
-        let slot = self.slots.insert((hash, key, value)).try_into().expect("under 2^32 keys");
-        self.index.insert_unique(hash.wide(), slot, |&slot| self.slots[slot as usize].0.wide());
+        let slot = self.slots.insert((hash, key, value));
+        self.index.insert_unique(hash.wide(), slot, |&slot| self.slots.get(slot).0.wide());
         slot
     }
 
     /// Frees a slot.
     #[inline]
     pub fn remove(&mut self, slot: u32) -> (K, V) {
-        let (hash, key, value) = self.slots.remove(slot as usize);
+        let (hash, key, value) = self.slots.remove(slot);
         if let Ok(entry) = self.index.find_entry(hash.wide(), |&other| other == slot) {
             entry.remove();
         }
-        if self.slots.is_empty() && self.slots.capacity() > Self::KEEP {
-            *self = Self::default();
+        let keep = (2 * self.len()).max(KEEP);
+        if self.slots.near.len() > 4 * keep {
+            self.slots.cut(keep);
+            self.index.shrink_to(keep, |&slot| self.slots.get(slot).0.wide());
         }
         (key, value)
     }
@@ -68,32 +137,53 @@ impl<K, V> KeyTable<K, V> {
     /// The key in a slot.
     #[inline]
     pub fn key(&self, slot: u32) -> &K {
-        &self.slots[slot as usize].1
+        &self.slots.get(slot).1
     }
 
     /// The hash of the key in a slot.
     pub fn hash(&self, slot: u32) -> KeyHash {
-        self.slots[slot as usize].0
+        self.slots.get(slot).0
     }
 
     /// The number of keys.
     pub fn len(&self) -> usize {
-        self.slots.len()
+        self.index.len()
     }
 
     /// Whether there are no keys.
     pub fn is_empty(&self) -> bool {
-        self.slots.is_empty()
+        self.index.is_empty()
     }
 
-    /// Each slot with its key and value, in an order that does not depend on hashes.
+    /// Each slot with its key and value, in the order of the slots.
     pub fn iter(&self) -> impl Iterator<Item = (u32, &K, &V)> {
-        self.slots.iter().map(|(slot, (_, key, value))| (slot as u32, key, value))
+        self.iter_from(0)
+    }
+
+    /// As [`iter`](Self::iter), from this slot on.
+    pub fn iter_from(&self, first: u32) -> impl Iterator<Item = (u32, &K, &V)> {
+        let near = (first..).zip(self.slots.near.get(first as usize..).unwrap_or_default());
+        let far = self.slots.far.range(first..).map(|(&slot, entry)| (slot, entry));
+        let near = near.filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)));
+        near.chain(far).map(|(slot, (_, key, value))| (slot, key, value))
+    }
+
+    /// Visits up to `count` entries from slot `first` on. Returns the slot to go on from, if any is left.
+    pub fn visit_some(
+        &self,
+        first: u32,
+        count: usize,
+        mut visit: impl FnMut(u32, &K, &V),
+    ) -> Option<u32> {
+        let mut entries = self.iter_from(first);
+        entries.by_ref().take(count).for_each(|(slot, key, value)| visit(slot, key, value));
+        entries.next().map(|(slot, ..)| slot)
     }
 
     /// Each key with its value.
     pub fn into_entries(self) -> impl Iterator<Item = (K, V)> {
-        self.slots.into_iter().map(|(_, (_, key, value))| (key, value))
+        let all = self.slots.near.into_iter().flatten().chain(self.slots.far.into_values());
+        all.map(|(_, key, value)| (key, value))
     }
 }
 
@@ -102,13 +192,33 @@ impl<K, V> Index<u32> for KeyTable<K, V> {
 
     #[inline]
     fn index(&self, slot: u32) -> &V {
-        &self.slots[slot as usize].2
+        &self.slots.get(slot).2
     }
 }
 
 impl<K, V> IndexMut<u32> for KeyTable<K, V> {
     #[inline]
     fn index_mut(&mut self, slot: u32) -> &mut V {
-        &mut self.slots[slot as usize].2
+        &mut self.slots.get_mut(slot).2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_keep_their_slots_while_the_table_shrinks_and_grows_again() {
+        let (mut table, hasher) = (KeyTable::default(), KeyHasher::default());
+        let slots: Vec<_> =
+            (0..50_000).map(|key| table.insert(hasher.hash(&key), key, key)).collect();
+        (0..50_000).filter(|key| key % 1000 != 999).for_each(|key| _ = table.remove(slots[key]));
+        assert!(table.slots.near.capacity() <= 4 * KEEP && table.iter().count() == 50);
+        (50_000..120_000).for_each(|key| _ = table.insert(hasher.hash(&key), key, key));
+        for key in (999..50_000).step_by(1000) {
+            assert_eq!(table.find(hasher.hash(&key), |&other| other == key), Some(slots[key]));
+            assert_eq!(table[slots[key]], key);
+        }
+        assert_eq!((table.len(), table.iter().count()), (70_050, 70_050));
     }
 }

@@ -1,6 +1,7 @@
 //! Worker threads around a plan.
 
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,12 +9,13 @@ use creel_core::sync::Ordering::Relaxed;
 use creel_core::sync::{
     AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn, pause_for, spin_until,
 };
-use creel_core::{InvalidSetting, Needs, Time};
+use creel_core::{InvalidSetting, Limiter, Needs, Time, log_warn};
 use derive_where::derive_where;
 
 use super::config::Config;
 use super::context::{Later, PlanContext};
 use super::plan::Plan;
+use super::table::KeyHasher;
 use super::worker::Worker;
 use super::workers::{Wake, Workers};
 use crate::executor::{Executor, Load};
@@ -21,6 +23,7 @@ use crate::gate::NeedsFn;
 use crate::life::Stage;
 use crate::meter::OTHER_CALL;
 use crate::parts::Parts;
+use crate::settings::Settings;
 use crate::stats::{Activity, EngineStatus};
 
 /// How long a worker that has run out of a stream of small tasks lets more gather.
@@ -29,6 +32,8 @@ const LINGER: Duration = Duration::from_micros(10);
 const BRIEFLY: Duration = Duration::from_millis(5);
 /// How long the status waits for the lock, before it says that user code is stuck under it.
 const STUCK: Duration = Duration::from_secs(1);
+/// How long a call that has timed out has to return, before its worker counts as stuck.
+const TIME_TO_GIVE_UP: Duration = Duration::from_millis(100);
 const UNDER_THE_LOCK: &str = "a key's Eq or Clone, or a merge function, under the engine's lock";
 
 type Locked<'a, P> = MutexGuard<'a, State<P>>;
@@ -47,6 +52,8 @@ pub struct Pool<P: Plan> {
     /// There may be work for the workers that are searching without the lock.
     #[derive_where(skip)]
     has_news: CachePadded<AtomicBool>,
+    #[derive_where(skip)]
+    pub(super) hasher: KeyHasher,
     /// There until the release.
     #[derive_where(skip)]
     config: Mutex<Option<Arc<Config<P>>>>,
@@ -61,6 +68,10 @@ pub struct State<P: Plan> {
     /// The engine's time and counters.
     pub cx: PlanContext<P::Item>,
     workers: Workers,
+    limiter: Limiter,
+    /// How many workers are in a turn, and how many spare threads have been spawned.
+    in_turns: usize,
+    spares: usize,
 }
 
 impl<P: Plan> State<P> {
@@ -79,14 +90,21 @@ impl<P: Plan> State<P> {
 impl<P: Plan> Pool<P> {
     pub(super) fn new(name: &str, plan: P) -> Self {
         let parts = Parts::new(name);
-        let state =
-            State { plan, cx: PlanContext::new(parts.life.clone()), workers: Workers::new() };
-        let (wake, has_news, config) = Default::default();
-        Self { parts, state: Mutex::new(state).into(), wake, has_news, config }
+        let state = State {
+            plan,
+            cx: PlanContext::new(parts.life.clone()),
+            workers: Workers::new(),
+            limiter: Limiter::default(),
+            in_turns: 0,
+            spares: 0,
+        };
+        let (wake, has_news, hasher, config) = Default::default();
+        Self { parts, state: Mutex::new(state).into(), wake, has_news, hasher, config }
     }
 
     pub(super) fn configure(&self, config: Config<P>) {
         self.parts.configure(config.settings);
+        self.lock().cx.settings = config.settings;
         let _earlier = self.config.lock().replace(Arc::new(config));
     }
 
@@ -105,9 +123,10 @@ impl<P: Plan> Pool<P> {
     /// Unlocks the plan, and sees to it that a worker notices what has changed.
     #[inline]
     pub fn unlock_and_wake(&self, mut state: Locked<'_, P>) {
-        let State { plan, cx, workers } = &mut *state;
-        let later = (!cx.later.is_empty()).then(|| mem::take(&mut cx.later));
-        let wake = workers.whom_to_wake(|| self.next_time_of(plan));
+        let later = (!state.cx.later.is_empty()).then(|| mem::take(&mut state.cx.later));
+        let next_time =
+            if state.workers.has_free() { self.next_time_of(&state) } else { Time::NEVER };
+        let wake = state.workers.whom_to_wake(next_time);
         if wake == Wake::Searchers && !self.has_news.load(Relaxed) {
             self.has_news.store(true, Relaxed);
         }
@@ -125,13 +144,28 @@ impl<P: Plan> Pool<P> {
     }
 
     #[inline]
-    fn may_begin(&self) -> bool {
-        if P::HAS_UPKEEP { !self.parts.life.is_closed() } else { !self.parts.life.is_halted() }
+    fn may_begin(&self, state: &State<P>) -> bool {
+        // A worker that was stuck and has returned makes one too many.
+        let has_place = state.spares == 0
+            || state.in_turns < Self::regular_threads(&state.cx.settings) + state.cx.stuck.len();
+        has_place
+            && if P::HAS_UPKEEP {
+                !self.parts.life.is_closed()
+            } else {
+                !self.parts.life.is_halted()
+            }
+    }
+
+    fn regular_threads(settings: &Settings) -> usize {
+        settings.workers + usize::from(P::HAS_UPKEEP)
     }
 
     #[inline]
-    fn next_time_of(&self, plan: &P) -> Time {
-        if self.may_begin() { plan.next_time() } else { Time::NEVER }
+    fn next_time_of(&self, state: &State<P>) -> Time {
+        match self.may_begin(state) {
+            true => state.plan.next_time().max(state.limiter.next_time(state.cx.settings.rate)),
+            false => Time::NEVER,
+        }
     }
 
     /// Room is made by the workers that are in a call, and by any that is about to begin one.
@@ -142,8 +176,8 @@ impl<P: Plan> Pool<P> {
             let mut state = pool.lock();
             let (meter, next_time) = (&pool.parts.meter, state.plan.next_time());
             let running = meter.workers_in(|_| true);
-            let is_about_to =
-                running.len() < meter.slots().len() && state.cx.has_reached(next_time);
+            let threads = Self::regular_threads(&state.cx.settings) + state.cx.stuck.len();
+            let is_about_to = running.len() < threads && state.cx.has_reached(next_time);
             if is_about_to {
                 Needs::Nobody
             } else if !running.is_empty() || state.has_work() {
@@ -168,11 +202,14 @@ impl<P: Plan> Pool<P> {
     ) -> (Locked<'a, P>, usize) {
         let life = &self.parts.life;
         let (mut turns, mut busy) = (0, None);
-        while self.may_begin() && (state.cx.may_overtake.is_none() || turns == 0) {
-            let State { plan, cx, .. } = &mut *state;
-            if !plan.begin(turn, cx) {
+        while self.may_begin(&state) && (state.cx.may_overtake.is_none() || turns == 0) {
+            let State { plan, cx, limiter, in_turns, .. } = &mut *state;
+            let rate = cx.settings.rate;
+            if !cx.has_reached(limiter.next_time(rate)) || !plan.begin(turn, cx) {
                 break;
             }
+            rate.into_iter().for_each(|rate| limiter.start(rate, cx.now()));
+            *in_turns += 1;
             busy.get_or_insert_with(|| worker.stopwatch.enter(&self.parts.meter));
             worker.stopwatch.set_call(cx.call);
             self.unlock_and_wake(state);
@@ -184,7 +221,9 @@ impl<P: Plan> Pool<P> {
             }
             turns += 1;
             state = self.lock();
-            let State { plan, cx, .. } = &mut *state;
+            let State { plan, cx, in_turns, .. } = &mut *state;
+            *in_turns -= 1;
+            cx.stuck.retain(|&stuck| stuck != worker.index);
             mem::take(&mut worker.times).add_to(&mut cx.stats);
             cx.stats.failed += mem::take(&mut worker.failed);
             plan.end(turn, cx);
@@ -206,13 +245,14 @@ impl<P: Plan> Pool<P> {
         (state, turns)
     }
 
+    fn has_timeouts(settings: &Settings) -> bool {
+        P::HAS_UPKEEP || settings.run_timeout != Duration::MAX
+    }
+
     fn sleep(&self, state: &mut Locked<'_, P>) {
-        let next_time = self.next_time_of(&state.plan);
+        let next_time = self.next_time_of(state);
         let alarm = state.workers.fall_asleep(next_time);
-        match self.parts.life.instant(alarm) {
-            Some(deadline) => drop(self.wake.wait_until(state, deadline)),
-            None => self.wake.wait(state),
-        }
+        self.parts.life.sleep_until(&self.wake, state, alarm);
         state.workers.wake_up(alarm);
     }
 }
@@ -223,8 +263,56 @@ impl<P: Plan> Executor for Pool<P> {
     }
 
     fn threads(&self) -> Vec<String> {
-        let threads = self.parts.settings().workers + usize::from(P::HAS_UPKEEP);
+        let threads = Self::regular_threads(&self.parts.settings()) + self.spare_threads();
         (0..threads).map(|index| format!("{}-{index}", self.parts.identity.name())).collect()
+    }
+
+    fn spare_threads(&self) -> usize {
+        let settings = self.parts.settings();
+        if Self::has_timeouts(&settings) { settings.stuck_limit() } else { 0 }
+    }
+
+    fn replace_stuck(&self) -> Range<usize> {
+        let Parts { identity, life, meter, .. } = &self.parts;
+        let Some(mut state) =
+            Self::has_timeouts(&self.parts.settings()).then(|| self.try_lock_briefly()).flatten()
+        else {
+            return 0..0;
+        };
+        let settings = state.cx.settings;
+        for (worker, call) in meter.calls().filter(|&(_, call)| call != OTHER_CALL) {
+            let elapsed = meter.elapsed_in_call(worker);
+            if elapsed >= settings.run_timeout {
+                meter.time_out(worker);
+            }
+            // A call that heeds its timeout has returned by then.
+            let is_stuck = elapsed >= settings.run_timeout.saturating_add(TIME_TO_GIVE_UP)
+                || (elapsed >= TIME_TO_GIVE_UP && state.plan.has_timed_out(call));
+            if !is_stuck || state.cx.stuck.contains(&worker) || life.is_halted() {
+                continue;
+            }
+            let State { plan, cx, .. } = &mut *state;
+            cx.stuck.push(worker);
+            plan.workers_replaced(cx);
+            let call = meter.activity(worker, elapsed, state.plan.describe(call));
+            if state.cx.stuck.len() <= settings.stuck_limit() {
+                log_warn!(
+                    "`{}` replaces a worker that is stuck past a timeout in {call}",
+                    identity.path()
+                );
+            } else if state.cx.stuck.len() == settings.stuck_limit() + 1 {
+                let error = anyhow::anyhow!(
+                    "more than {} workers are stuck past a timeout, the last in {call}",
+                    settings.stuck_limit()
+                );
+                state.cx.later(|| Err(error));
+            }
+        }
+        let (regular, before) = (Self::regular_threads(&settings), state.spares);
+        state.spares = before.max(state.cx.stuck.len().min(settings.stuck_limit()));
+        let spawned = regular + before..regular + state.spares;
+        self.unlock_and_wake(state);
+        spawned
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
@@ -259,7 +347,7 @@ impl<P: Plan> Executor for Pool<P> {
     fn with_load(&self, decide: &mut dyn FnMut(Load)) {
         let Some(state) = self.try_lock_briefly() else { return self.parts.life.wake_runner() };
         let _no_submitters = state.plan.lock_intake();
-        let has_upkeep = P::HAS_UPKEEP && self.next_time_of(&state.plan) == Time::ZERO;
+        let has_upkeep = P::HAS_UPKEEP && self.next_time_of(&state) == Time::ZERO;
         decide(match state.has_work() {
             _ if has_upkeep => Load::Upkeep,
             true => Load::Work,
@@ -307,8 +395,17 @@ impl<P: Plan> Executor for Pool<P> {
     }
 
     fn status(&self) -> EngineStatus {
-        if let Some(state) = self.state.try_lock_for(STUCK) {
-            return state.status(self.parts.life.now());
+        if let Some(mut state) = self.state.try_lock_for(STUCK) {
+            let now = self.parts.life.now();
+            let (mut status, mut first) = (state.status(now), 0);
+            while let Some(next) = state.plan.scan_for_status(&mut status, now, first) {
+                drop(state);
+                // Submitters that found the lock taken are staying away for some microseconds.
+                pause_for(Duration::from_micros(50));
+                let Some(again) = self.state.try_lock_for(STUCK) else { break };
+                (state, first) = (again, next);
+            }
+            return status;
         }
         let stuck = Activity::new(UNDER_THE_LOCK.to_owned(), "unknown".to_owned(), STUCK);
         EngineStatus { running: vec![stuck], lacks_counters: true, ..EngineStatus::default() }
@@ -347,6 +444,6 @@ impl<P: Plan> Executor for Pool<P> {
     }
 
     fn next_time(&self) -> Time {
-        self.next_time_of(&self.lock().plan)
+        self.next_time_of(&self.lock())
     }
 }

@@ -1,7 +1,9 @@
 use std::any::Any;
+use std::time::Duration;
 
 use creel_core::{Cause, Time, catch, catch_panic};
 
+use crate::life::Stage;
 use crate::parts::Parts;
 use crate::stats::Times;
 use crate::stopwatch::Stopwatch;
@@ -10,6 +12,7 @@ use crate::stopwatch::Stopwatch;
 #[derive(Debug)]
 pub struct Worker<'a> {
     pub(super) parts: &'a Parts,
+    pub(super) index: usize,
     pub(super) stopwatch: Stopwatch,
     /// Of this turn's calls.
     pub(super) times: Times,
@@ -20,7 +23,7 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub(super) fn new(parts: &'a Parts, index: usize) -> Self {
         let stopwatch = Stopwatch::new(&parts.meter, index);
-        Self { parts, stopwatch, times: Times::default(), failed: 0, has_key_name: false }
+        Self { parts, index, stopwatch, times: Times::default(), failed: 0, has_key_name: false }
     }
 
     /// Runs one piece of the user's work. A panic becomes an error, an error is counted as failed,
@@ -77,9 +80,54 @@ impl<'a> Worker<'a> {
         self.parts.identity.trace(value, cause)
     }
 
+    /// What the user's code can ask about the call that it is in.
+    #[inline]
+    pub fn call_context(&self) -> CallContext<'a> {
+        CallContext { parts: self.parts, worker: self.index }
+    }
+
     /// The engine's path.
     pub fn path(&self) -> &'a str {
         self.parts.identity.path()
+    }
+}
+
+/// A running call's view of its engine.
+#[derive(Clone, Copy, Debug)]
+pub struct CallContext<'a> {
+    parts: &'a Parts,
+    worker: usize,
+}
+
+impl CallContext<'_> {
+    /// The tree's monotonic time.
+    pub fn now(&self) -> Duration {
+        self.parts.identity.runtime().map_or(Duration::ZERO, |tree| tree.now().elapsed())
+    }
+
+    /// Whether the engine has been asked to stop.
+    pub fn is_stopping(&self) -> bool {
+        self.parts.life.is_stopping()
+    }
+
+    /// Whether the call has passed the engine's run timeout.
+    pub fn has_timed_out(&self) -> bool {
+        self.parts.meter.has_timed_out(self.worker)
+    }
+
+    /// Whether the call should give up: it has timed out, or a stop has run out of time or is a stop now.
+    pub fn is_interrupted(&self) -> bool {
+        self.has_timed_out() || self.parts.life.stage() >= Stage::Interrupted
+    }
+
+    /// Asks the whole tree to stop, and returns at once.
+    pub fn request_stop(&self) {
+        self.parts.identity.owner().into_iter().for_each(|owner| owner.request_stop());
+    }
+
+    /// Fails the engine's service.
+    pub fn fail(&self, error: impl Into<anyhow::Error>) {
+        self.parts.identity.fail(error.into());
     }
 }
 

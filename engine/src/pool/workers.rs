@@ -33,8 +33,8 @@ impl Workers {
 
     /// Finds a thread for the work that is due at `next_time`.
     #[inline]
-    pub(super) fn whom_to_wake(&mut self, next_time: impl FnOnce() -> Time) -> Wake {
-        if !self.has_free() || next_time() >= self.alarm {
+    pub(super) fn whom_to_wake(&mut self, next_time: Time) -> Wake {
+        if !self.has_free() || next_time >= self.alarm {
             Wake::Nobody
         } else if self.searching > 0 {
             Wake::Searchers

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::RetryPolicy;
+use creel_core::{Rate, RetryPolicy};
 use creel_engine::{Config, Engine, EngineRef, Settings};
 use creel_service::Service;
 use derive_where::derive_where;
@@ -9,6 +9,7 @@ use derive_where::derive_where;
 use super::handle::DelayHandle;
 use super::plan::Callbacks;
 use super::schedule::{Processor, Rules, Schedule};
+use crate::context::DelayContext;
 use crate::key::Key;
 
 /// A service that keeps one delayed task for each key, merges later ones into it, and retries it.
@@ -44,7 +45,8 @@ pub struct DelayEngine<K: Key, T: Send + 'static>(Engine<Schedule<K, T>>);
 impl<K: Key, T: Send + 'static> DelayEngine<K, T> {
     /// Begins an engine.
     pub fn builder(name: impl Into<String>) -> DelayBuilder<K, T> {
-        let config = Config::new(Settings::new(1 << 20, 1 << 20), Callbacks::default());
+        let config =
+            Config::new(Settings::for_items::<(K, T)>(1 << 20, 1 << 20), Callbacks::default());
         let engine = Self(Engine::new(name, Schedule::default(), config.clone()));
         DelayBuilder { engine, config }
     }
@@ -83,6 +85,14 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         self,
         processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
+        self.processor_with_context(move |key, task, _| processor(key, task))
+    }
+
+    /// As [`processor`](Self::processor), for one that also gets a context.
+    pub fn processor_with_context(
+        self,
+        processor: impl Fn(&K, &mut T, &DelayContext<'_>) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         let processor: Processor<K, T> = Arc::new(processor);
         self.set_rule(|rules| rules.processor.replace(processor))
     }
@@ -101,14 +111,14 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         self.set_rule(|rules| rules.debounce = Some(max_wait))
     }
 
-    /// How failed tasks are retried: by default for ever, with a backoff from 100 ms to 30 s.
+    /// How failed tasks are retried: by default for ever, with a backoff from 100 ms to 30 s and jitter.
     /// Merging never shortens a backoff. A limit needs [`on_give_up`](Self::on_give_up).
     pub fn retry(self, policy: RetryPolicy) -> Self {
         self.set_rule(|rules| rules.retry = policy)
     }
 
-    /// Gets a task that has used up its retries, with its last error. An error or a panic in it
-    /// fails the service.
+    /// Gets a task that has used up its retries or whose error is [permanent](creel_core::Retry), with
+    /// its last error. Without `on_give_up` that error fails the service, and so does one from `on_give_up`.
     pub fn on_give_up(
         mut self,
         callback: impl Fn(K, T, anyhow::Error) -> anyhow::Result<()> + Send + Sync + 'static,
@@ -144,6 +154,27 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         self
     }
 
+    /// How often a task may start, over all keys. Tasks that wait for that hold no worker. The rate holds
+    /// during a stop too.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.config.settings.rate = Some(rate);
+        self
+    }
+
+    /// How long a task may run. Past that its context says that it is interrupted. If it does not return,
+    /// its worker is replaced, so that other keys go on; its own key waits for it.
+    pub fn run_timeout(mut self, timeout: Duration) -> Self {
+        self.config.settings.run_timeout = timeout;
+        self
+    }
+
+    /// How many workers may be stuck past the run timeout at once. One more fails the service. The default
+    /// is the number of workers, and at least 16.
+    pub fn max_stuck_workers(mut self, workers: usize) -> Self {
+        self.config.settings.max_stuck_workers = Some(workers);
+        self
+    }
+
     /// How long a task may run before a warning is logged. The default is 5 s.
     pub fn warn_after(mut self, duration: Duration) -> Self {
         self.config.settings.warn_after = duration;
@@ -156,7 +187,8 @@ impl<K: Key, T: Send + 'static> DelayBuilder<K, T> {
         self
     }
 
-    /// How many keys may have a task before a new key waits. The default is 1,048,576.
+    /// How many keys may have a task before a new key waits. The default is 1,048,576, or what
+    /// takes 256 MiB inline.
     pub fn capacity(mut self, keys: usize) -> Self {
         self.config.settings.capacity = keys;
         self

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{Reason, Refused, WaitError};
-use creel_engine::{EngineHandle, EngineStatus, KeyHash, Stage, Wait};
+use creel_engine::{EngineHandle, EngineStatus, Stage, Wait};
 use derive_where::derive_where;
 
 use super::plan::call_number;
 use super::schedule::{Processor, Schedule};
+use crate::context::KeyState;
 use crate::key::{IntoKey, Key};
 
 /// Adds, cancels and flushes the tasks of a [`DelayEngine`](crate::DelayEngine). It is cheap to
@@ -66,7 +67,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         delay: Duration,
         wait: Wait,
     ) -> Result<(), Refused<(K, T)>> {
-        let hash = KeyHash::of(&key);
+        let hash = self.0.hash(&key);
         // A task of `()` would tell the reader of a refusal nothing.
         let what = if size_of::<T>() == 0 { type_name::<K>() } else { type_name::<T>() };
         let admitted = self.0.admit(what, (key, task), wait, |(key, task), admission| {
@@ -115,7 +116,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     where
         K: Borrow<Q>,
     {
-        let hash = KeyHash::of(key);
+        let hash = self.0.hash(key);
         let (key, task) = self.0.update(|plan, cx| {
             plan.entries.find(hash, |other| other.borrow() == key).map(|slot| plan.cancel(slot, cx))
         })?;
@@ -130,7 +131,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     where
         K: Borrow<Q>,
     {
-        let hash = KeyHash::of(key);
+        let hash = self.0.hash(key);
         self.0.update(|plan, cx| {
             let slot = plan.entries.find(hash, |other| other.borrow() == key);
             slot.is_some_and(|slot| plan.bring_forward(slot, cx.now()))
@@ -159,6 +160,20 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         self.0.update(|plan, _| plan.paused = false);
     }
 
+    /// What the engine holds for a key; `None` if nothing.
+    pub fn key_state<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<KeyState>
+    where
+        K: Borrow<Q>,
+    {
+        let (hash, now) = (self.0.hash(key), self.0.now());
+        self.0.read(|Schedule { entries, .. }| {
+            let slot = entries.find(hash, |other| other.borrow() == key)?;
+            let due_in = entries[slot].task.as_ref().map(|_| entries.due(slot) - now);
+            let (is_running, failed_attempts) = (!entries.is_queued(slot), entries[slot].failures);
+            Some(KeyState { pending: due_in.iter().count(), is_running, due_in, failed_attempts })
+        })
+    }
+
     /// The number of keys with a pending or running task.
     #[doc(alias = "size")]
     pub fn len(&self) -> usize {
@@ -184,8 +199,8 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         key: K,
         processor: impl Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync + 'static,
     ) {
-        let hash = KeyHash::of(&key);
-        let processor: Processor<K, T> = Arc::new(processor);
+        let hash = self.0.hash(&key);
+        let processor: Processor<K, T> = Arc::new(move |key, task, _| processor(key, task));
         let _unused = self.0.update(|Schedule { processors, .. }, cx| {
             match processors.find(hash, |k| *k == key) {
                 _ if cx.stage() >= Stage::Closed => Some((key, processor)),
@@ -204,7 +219,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     where
         K: Borrow<Q>,
     {
-        let hash = KeyHash::of(key);
+        let hash = self.0.hash(key);
         let (removed, cancelled) = self.0.update(|plan, cx| {
             let own = plan.processors.find(hash, |other| other.borrow() == key)?;
             let orphan = plan.entries.find(hash, |other| other.borrow() == key);

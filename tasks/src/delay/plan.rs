@@ -4,11 +4,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Cause, InvalidSetting, Time, catch_panic, chain_text, log_warn};
+use creel_core::{
+    Cause, InvalidSetting, Retry, RetryPolicy, Time, catch_panic, chain_text, log_warn,
+};
 use creel_engine::{EngineStatus, Plan, Stage, Worker};
 use derive_where::derive_where;
 
 use super::schedule::{Context, Processor, Schedule};
+use crate::context::DelayContext;
 use crate::key::{Key, KeyName};
 
 type OnGiveUp<K, T> = Arc<dyn Fn(K, T, anyhow::Error) -> anyhow::Result<()> + Send + Sync>;
@@ -25,16 +28,19 @@ struct Attempt<K, T> {
     processor: Processor<K, T>,
     cause: Cause,
     due: Time,
-    /// The backoff if the attempt fails; `None` to give up then.
-    backoff: Option<Duration>,
+    /// From 1.
+    number: u32,
+    policy: RetryPolicy,
 }
 
 #[derive_where(Default)]
 pub(super) struct DelayTurn<K, T> {
     slot: Option<u32>,
     attempt: Option<Attempt<K, T>>,
-    /// A failed task to try again, and after how long.
-    retry: Option<(K, T, Duration)>,
+    /// A failed task to try again, with what its error says of that.
+    retry: Option<(K, T, Option<Retry>)>,
+    /// A task that has asked to run again, and after how long.
+    repeat: Option<(T, Duration)>,
     old_key: Option<K>,
 }
 
@@ -56,8 +62,18 @@ impl<K: Key, T: Send + 'static> Schedule<K, T> {
     }
 
     /// Deals with a failed task that has retries left.
-    fn retry(&mut self, slot: u32, (key, task, backoff): (K, T, Duration), cx: &mut Context<K, T>) {
+    fn retry(
+        &mut self,
+        slot: u32,
+        (key, task, advice): (K, T, Option<Retry>),
+        cx: &mut Context<K, T>,
+    ) {
         let entry = &mut self.entries[slot];
+        let backoff =
+            self.rules
+                .retry
+                .backoff_after(entry.failures.saturating_add(1), advice, || cx.random());
+        let backoff = backoff.unwrap_or_default();
         if entry.cancelled {
             entry.failures = 0;
             cx.count_cancelled(1);
@@ -73,6 +89,16 @@ impl<K: Key, T: Send + 'static> Schedule<K, T> {
             }
         }
         cx.drop_later(key);
+    }
+
+    /// A task that is pending only to run again is no accepted work that a stop owes anybody.
+    fn cancel_repeats(&mut self, cx: &mut Context<K, T>) {
+        for slot in
+            self.entries.slots().filter(|&slot| self.entries[slot].is_repeat).collect::<Vec<_>>()
+        {
+            let cancelled = self.cancel(slot, cx);
+            cx.drop_later(cancelled);
+        }
     }
 
     /// Leaves the pending tasks of the `wanted` slots unfinished, the earliest first.
@@ -106,14 +132,18 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     }
 
     fn begin(&mut self, turn: &mut DelayTurn<K, T>, cx: &mut Context<K, T>) -> bool {
-        let Some(slot) = self.choose(cx) else { return false };
+        let Some(slot) = self.choose(cx) else {
+            // An empty turn lets others have the lock while many deadlines are moved.
+            return self.entries.queued() > 0
+                && Self::is_due(self.paused, self.horizon, self.entries.next_time(), cx);
+        };
         let (hash, key, due) =
             (self.entries.hash(slot), self.entries.key(slot), self.entries.due(slot));
         let found = catch_panic(|| (self.processor_of(hash, |k| k == key).cloned(), key.clone()));
         let entry = &mut self.entries[slot];
         let task = entry.task.take().expect("a queued key has a task");
-        (entry.cancelled, entry.last_run) = (false, self.horizon.is_some());
-        let backoff = self.rules.retry.delay(entry.failures.saturating_add(1));
+        (entry.cancelled, entry.last_run, entry.is_repeat) = (false, self.horizon.is_some(), false);
+        let (number, policy) = (entry.failures.saturating_add(1), self.rules.retry);
         let cause = if self.causes.is_empty() { None } else { self.causes.remove(&slot) };
         cx.set_call(call_number(slot));
         match found {
@@ -121,7 +151,8 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
                 let (processor, cause) =
                     (processor.expect("a queued key has one"), cause.unwrap_or_default());
                 turn.slot = Some(slot);
-                turn.attempt = Some(Attempt { key, task, processor, cause, due, backoff });
+                self.running.push(slot);
+                turn.attempt = Some(Attempt { key, task, processor, cause, due, number, policy });
             }
             Err(panic) => {
                 cx.later(|| Err(panic.context("a key")));
@@ -133,20 +164,29 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
 
     fn run(turn: &mut DelayTurn<K, T>, callbacks: &Callbacks<K, T>, worker: &mut Worker<'_>) {
         let Some(attempt) = turn.attempt.take() else { return };
-        let Attempt { key, mut task, processor, cause, due, backoff } = attempt;
+        let Attempt { key, mut task, processor, cause, due, number, policy } = attempt;
         let _span = worker.trace(&key, cause);
         callbacks.key_name.iter().for_each(|name| worker.set_key_name(|| name(&key)));
         // A panic is not retried.
         let mut returned_error = false;
-        let outcome = worker
-            .call(Some(due), || processor(&key, &mut task).inspect_err(|_| returned_error = true));
-        match (outcome, backoff, &callbacks.on_give_up) {
-            (Err(error), Some(backoff), _) if returned_error => {
-                turn.retry = Some((key, task, backoff));
+        let cx =
+            DelayContext { call: worker.call_context(), attempt: number, again_after: None.into() };
+        let outcome = worker.call(Some(due), || {
+            processor(&key, &mut task, &cx).inspect_err(|_| returned_error = true)
+        });
+        let advice = outcome.as_ref().err().and_then(Retry::of);
+        let retries = returned_error && policy.backoff_after(number, advice, || 0.0).is_some();
+        match (outcome, cx.again_after.get(), &callbacks.on_give_up) {
+            (Err(error), ..) if retries => {
+                turn.retry = Some((key, task, advice));
                 log_warn!("a task of `{}` failed: {}", worker.path(), chain_text(&error));
                 worker.dispose(error);
             }
-            (Err(error), None, Some(on_give_up)) if returned_error => {
+            (Ok(()), Some(delay), _) => {
+                turn.repeat = Some((task, delay));
+                worker.dispose(key);
+            }
+            (Err(error), _, Some(on_give_up)) if returned_error => {
                 worker.guard("the give-up callback", || on_give_up(key, task, error));
             }
             (outcome, ..) => {
@@ -160,11 +200,24 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
 
     fn end(&mut self, turn: &mut DelayTurn<K, T>, cx: &mut Context<K, T>) {
         let Some(slot) = turn.slot.take() else { return };
+        self.running.retain(|&other| other != slot);
         if let Some(retry) = turn.retry.take() {
             self.retry(slot, retry, cx);
         } else {
             self.entries[slot].failures = 0;
             cx.count_finished(1);
+        }
+        match turn.repeat.take() {
+            Some((task, _)) if self.entries[slot].cancelled || self.horizon.is_some() => {
+                cx.drop_later(task)
+            }
+            Some((task, delay)) => {
+                match catch_panic(|| self.repeat(slot, task, cx.now() + delay, cx)) {
+                    Ok(replaced) => replaced.into_iter().for_each(|task| cx.drop_later(task)),
+                    Err(panic) => cx.later(|| Err(panic.context("a merge"))),
+                }
+            }
+            None => {}
         }
         match self.entries[slot].task {
             Some(_) => self.entries.enqueue(slot),
@@ -191,8 +244,9 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         }
     }
 
-    fn drain(&mut self, horizon: Time, _: &mut Context<K, T>) {
+    fn drain(&mut self, horizon: Time, cx: &mut Context<K, T>) {
         self.horizon = Some(horizon);
+        self.cancel_repeats(cx);
         let is_retry = |slot| self.entries[slot].failures > 0 && self.entries.is_queued(slot);
         for slot in self.entries.slots_in_order(is_retry) {
             self.bring_forward(slot, horizon);
@@ -208,6 +262,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     }
 
     fn take_unfinished(&mut self, cx: &mut Context<K, T>) {
+        self.cancel_repeats(cx);
         self.leave_unfinished(|own, slot| own.entries[slot].task.is_some(), cx);
         if cx.stage() >= Stage::Closed {
             cx.drop_later(self.rules.merge.take());
@@ -218,9 +273,9 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
 
     fn complete_status(&self, EngineStatus { totals, .. }: &mut EngineStatus, now: Time) {
         // The queue does not know of a task that waits behind its key's run.
-        let waits_behind_run = totals.pending > self.entries.len() as u64;
-        if self.entries.next_time() <= now || waits_behind_run {
-            totals.oldest = self.entries.oldest(now, |entry| entry.task.is_some());
-        }
+        let behind_run = self.running.iter().filter(|&&slot| self.entries[slot].task.is_some());
+        let first =
+            behind_run.map(|&slot| self.entries.due(slot)).fold(self.entries.earliest(), Time::min);
+        totals.oldest = (first <= now).then(|| now - first);
     }
 }

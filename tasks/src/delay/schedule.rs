@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{Cause, RetryPolicy, Time};
-use creel_engine::{KeyHash, KeyTable, PlanContext};
+use creel_engine::{KeyHash, KeyTable, PlanContext, Timetable};
 use derive_where::derive_where;
 use foldhash::HashMap;
 
-use crate::timetable::Timetable;
+use crate::context::DelayContext;
 
-pub(super) type Processor<K, T> = Arc<dyn Fn(&K, &mut T) -> anyhow::Result<()> + Send + Sync>;
+pub(super) type Processor<K, T> =
+    Arc<dyn Fn(&K, &mut T, &DelayContext<'_>) -> anyhow::Result<()> + Send + Sync>;
 /// An unfinished task comes with what is left of its delay.
 pub(super) type Context<K, T> = PlanContext<(K, T, Duration)>;
 type Merge<T> = Box<dyn FnMut(&mut T, T) + Send>;
@@ -27,6 +28,8 @@ pub(super) struct Entry<T> {
     pub(super) cancelled: bool,
     /// The run began during the stop.
     pub(super) last_run: bool,
+    /// The pending task is there only because its last run asked to run again.
+    pub(super) is_repeat: bool,
 }
 
 /// What the builder gives the schedule.
@@ -42,6 +45,8 @@ pub(super) struct Rules<K, T> {
 #[derive_where(Default)]
 pub(super) struct Schedule<K, T> {
     pub(super) entries: Timetable<K, Entry<T>>,
+    /// The slots that are out of the queue.
+    pub(super) running: Vec<u32>,
     pub(super) paused: bool,
     /// Set by the stop. Tasks that are due by then run now, and later ones not at all.
     pub(super) horizon: Option<Time>,
@@ -64,7 +69,8 @@ impl<K, T> Schedule<K, T> {
     /// Adds the task of a key that has no entry.
     pub(super) fn insert(&mut self, hash: KeyHash, key: K, task: T, delay: Duration, now: Time) {
         let (task, limit) = (Some(task), self.limit(delay, now));
-        let entry = Entry { task, limit, failures: 0, cancelled: false, last_run: false };
+        let entry =
+            Entry { task, limit, failures: 0, cancelled: false, last_run: false, is_repeat: false };
         let slot = self.entries.insert(hash, key, entry, now + delay);
         self.note_cause(slot);
     }
@@ -101,6 +107,7 @@ impl<K, T> Schedule<K, T> {
         };
         let replaced = merge(&mut self.rules.merge, older, task);
         cx.count_merged(1);
+        entry.is_repeat = false;
         let backing_off = entry.failures > 0 && is_queued;
         let new = match self.rules.debounce {
             Some(_) if backing_off => (cx.now() + delay).min(entry.limit).max(due),
@@ -115,13 +122,20 @@ impl<K, T> Schedule<K, T> {
         replaced
     }
 
+    /// Whether a task with this deadline may start.
+    pub(super) fn is_due(
+        paused: bool,
+        horizon: Option<Time>,
+        due: Time,
+        cx: &mut Context<K, T>,
+    ) -> bool {
+        horizon.map_or_else(|| !paused && cx.has_reached(due), |horizon| due <= horizon)
+    }
+
     /// Takes the first key that is due out of the queue.
     pub(super) fn pop_due(&mut self, cx: &mut Context<K, T>) -> Option<u32> {
         let (paused, horizon) = (self.paused, self.horizon);
-        self.entries.pop_due(|due| match horizon {
-            Some(horizon) => due <= horizon,
-            None => !paused && cx.has_reached(due),
-        })
+        self.entries.pop_due(|due| Self::is_due(paused, horizon, due, cx))
     }
 
     /// Makes a key's pending task due at `time` at the latest, behind those that are due by then.
@@ -129,7 +143,7 @@ impl<K, T> Schedule<K, T> {
         let entry = &mut self.entries[slot];
         let is_pending = entry.task.is_some();
         if is_pending {
-            entry.limit = entry.limit.min(time);
+            (entry.limit, entry.is_repeat) = (entry.limit.min(time), false);
             if self.entries.due(slot) > time {
                 self.entries.set_due(slot, time);
             }
@@ -144,6 +158,26 @@ impl<K, T> Schedule<K, T> {
         cx.count_cancelled(task.is_some().into());
         self.entries[slot].cancelled = true;
         (self.entries.is_queued(slot).then(|| self.entries.remove(slot).0), task)
+    }
+
+    /// Puts a task that has succeeded back as the older side, to run again at `due` or with a newer one.
+    /// Returns a task that is replaced.
+    pub(super) fn repeat(
+        &mut self,
+        slot: u32,
+        task: T,
+        due: Time,
+        cx: &mut Context<K, T>,
+    ) -> Option<T> {
+        cx.count_accepted(1);
+        let newer = self.entries[slot].task.take();
+        let (earlier, entry) = (self.entries.due(slot), &mut self.entries[slot]);
+        (entry.is_repeat, entry.limit) =
+            (newer.is_none(), if newer.is_none() { due } else { entry.limit });
+        self.entries.set_due(slot, if newer.is_none() { due } else { due.min(earlier) });
+        let older = self.entries[slot].task.insert(task);
+        cx.count_merged(newer.is_some().into());
+        merge(&mut self.rules.merge, older, newer?)
     }
 
     /// Puts a failed task back as the older side. Returns a task that is replaced.

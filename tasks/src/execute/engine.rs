@@ -1,12 +1,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use creel_core::Rate;
 use creel_engine::{Config, Engine, EngineRef, Settings};
 use creel_service::Service;
 use derive_where::derive_where;
 
 use super::handle::ExecuteHandle;
 use super::plan::{Callbacks, ExecutePlan};
+use crate::context::TaskContext;
 use crate::key::Key;
 
 /// A service that runs each key's tasks in order and never two at once, on a pool of workers.
@@ -39,7 +41,8 @@ pub struct ExecuteEngine<K: Key, T: Send + 'static>(Engine<ExecutePlan<K, T>>);
 impl<K: Key, T: Send + 'static> ExecuteEngine<K, T> {
     /// Begins an engine. It needs a [`processor`](ExecuteBuilder::processor).
     pub fn builder(name: impl Into<String>) -> ExecuteBuilder<K, T> {
-        let config = Config::new(Settings::new(1 << 16, 1 << 22), Callbacks::default());
+        let config =
+            Config::new(Settings::for_items::<(K, T)>(1 << 16, 1 << 22), Callbacks::default());
         ExecuteBuilder {
             engine: Self(Engine::new(name, ExecutePlan::default(), config.clone())),
             config,
@@ -73,8 +76,16 @@ pub struct ExecuteBuilder<K: Key, T: Send + 'static> {
 impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
     /// Runs one task. For tasks that are closures, this is `|_, task| task()`.
     pub fn processor(
-        mut self,
+        self,
         processor: impl Fn(&K, T) -> anyhow::Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.processor_with_context(move |key, task, _| processor(key, task))
+    }
+
+    /// As [`processor`](Self::processor), for one that also gets a context.
+    pub fn processor_with_context(
+        mut self,
+        processor: impl Fn(&K, T, &TaskContext<'_>) -> anyhow::Result<()> + Send + Sync + 'static,
     ) -> Self {
         self.config.callbacks.processor = Some(Arc::new(processor));
         self
@@ -116,6 +127,27 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
         self
     }
 
+    /// How often a task may start, over all keys. Tasks that wait for that hold no worker. The rate holds
+    /// during a stop too.
+    pub fn rate(mut self, rate: Rate) -> Self {
+        self.config.settings.rate = Some(rate);
+        self
+    }
+
+    /// How long a task may run. Past that its context says that it is interrupted. If it does not return,
+    /// its worker is replaced, so that other keys go on; its own key waits for it.
+    pub fn run_timeout(mut self, timeout: Duration) -> Self {
+        self.config.settings.run_timeout = timeout;
+        self
+    }
+
+    /// How many workers may be stuck past the run timeout at once. One more fails the service. The default
+    /// is the number of workers, and at least 16.
+    pub fn max_stuck_workers(mut self, workers: usize) -> Self {
+        self.config.settings.max_stuck_workers = Some(workers);
+        self
+    }
+
     /// How long a task may run before a warning is logged. The default is 5 s.
     pub fn warn_after(mut self, duration: Duration) -> Self {
         self.config.settings.warn_after = duration;
@@ -128,7 +160,8 @@ impl<K: Key, T: Send + 'static> ExecuteBuilder<K, T> {
         self
     }
 
-    /// How many tasks may be pending before submitters wait. The default is 65,536.
+    /// How many tasks may be pending before submitters wait. The default is 65,536, or what takes
+    /// 256 MiB inline. A key with nothing pending gets in beyond that while a worker is idle.
     pub fn capacity(mut self, tasks: usize) -> Self {
         self.config.settings.capacity = tasks;
         self

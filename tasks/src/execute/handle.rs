@@ -1,14 +1,17 @@
 use std::any::type_name;
+use std::borrow::Borrow;
+use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, Release};
 use creel_core::sync::lock_in_turn;
-use creel_core::{Cause, Refused, WaitError, push_prefetching};
-use creel_engine::{EngineHandle, EngineStatus, KeyHash, Wait};
+use creel_core::{Cause, Reason, Refused, WaitError, push_prefetching};
+use creel_engine::{EngineHandle, EngineStatus, Wait};
 use derive_where::derive_where;
 
 use super::plan::{ExecutePlan, Intake};
+use crate::context::KeyState;
 use crate::key::Key;
 
 /// Submits tasks to an [`ExecuteEngine`](crate::ExecuteEngine). It is cheap to clone, and works before the engine has
@@ -51,6 +54,16 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         self.admit(key, task, Wait::For(timeout))
     }
 
+    /// What the engine holds for a key; `None` if nothing. Up to 64 tasks that a worker has taken count
+    /// as running.
+    pub fn key_state<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<KeyState>
+    where
+        K: Borrow<Q>,
+    {
+        let hash = self.engine.hash(key);
+        self.engine.read(|plan| plan.key_state(hash, |other| other.borrow() == key))
+    }
+
     /// Waits until nothing is pending or running.
     ///
     /// It is an error in one of the engine's own callbacks, before start, and if work is unfinished.
@@ -78,14 +91,26 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
 
     #[inline]
     fn admit(&self, key: K, task: T, wait: Wait) -> Result<(), Refused<(K, T)>> {
-        let (intake, hash) = (&*self.intake, KeyHash::of(&key));
+        let (intake, hash) = (&*self.intake, self.engine.hash(&key));
         let is_first =
             self.engine.admit(type_name::<T>(), (key, task), wait, |item, admission| {
                 let mut queue = lock_in_turn(&intake.queue);
                 if queue.accepted - queue.ended >= admission.capacity() as u64 {
                     queue.ended = intake.ended.load(Acquire);
                 }
-                if let Err(reason) = admission.check((queue.accepted - queue.ended) as usize, 1) {
+                let mut checked = admission.check((queue.accepted - queue.ended) as usize, 1);
+                if checked == Err(Reason::Full) && queue.tasks.is_empty() {
+                    // Slow keys have taken all the room, and must not keep the others from idle workers.
+                    drop(queue);
+                    let starts =
+                        self.engine.update(|plan, cx| plan.has_idle_worker_for(hash, &item.0, cx));
+                    queue = intake.queue.lock();
+                    if starts && queue.tasks.is_empty() {
+                        checked =
+                            admission.exceeding().check((queue.accepted - queue.ended) as usize, 1);
+                    }
+                }
+                if let Err(reason) = checked {
                     return Err((item, reason));
                 }
                 let is_first = queue.tasks.is_empty();

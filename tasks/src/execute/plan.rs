@@ -7,9 +7,10 @@ use std::sync::Arc;
 use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
 use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Mutex};
 use creel_core::{Cause, InvalidSetting, Time, catch_panic};
-use creel_engine::{Ages, EngineStatus, KeyHash, KeyTable, Plan, PlanContext, Worker};
+use creel_engine::{Ages, EngineStatus, KeyHash, KeyTable, Plan, PlanContext, Stage, Worker};
 use derive_where::derive_where;
 
+use crate::context::{KeyState, TaskContext};
 use crate::key::{Key, KeyName};
 
 /// The most tasks that a key runs before it goes to the back of the line.
@@ -39,7 +40,7 @@ pub(super) struct IntakeQueue<K, T> {
     pub(super) since: Time,
 }
 
-type Processor<K, T> = Arc<dyn Fn(&K, T) -> anyhow::Result<()> + Send + Sync>;
+type Processor<K, T> = Arc<dyn Fn(&K, T, &TaskContext<'_>) -> anyhow::Result<()> + Send + Sync>;
 type OnError<K> = Arc<dyn Fn(&K, anyhow::Error) -> anyhow::Result<()> + Send + Sync>;
 type Context<K, T> = PlanContext<(SharedKey<K>, T)>;
 
@@ -67,6 +68,7 @@ struct KeyQueue<T> {
     tasks: Tasks<T>,
     /// Of all the key's pending tasks.
     ages: Ages,
+    is_running: bool,
 }
 
 #[derive_where(Default)]
@@ -115,8 +117,11 @@ impl<K: Key, T: Send + 'static> ExecutePlan<K, T> {
                 }
                 Ok(None) => {
                     let tasks = self.spare.pop().unwrap_or_default();
-                    let slot =
-                        self.keys.insert(hash, key, KeyQueue { tasks, ages: Ages::default() });
+                    let slot = self.keys.insert(
+                        hash,
+                        key,
+                        KeyQueue { tasks, ages: Ages::default(), is_running: false },
+                    );
                     self.ready.push_back(slot);
                     slot
                 }
@@ -144,6 +149,25 @@ impl<K: Key, T: Send + 'static> ExecutePlan<K, T> {
     fn clone_key(&self, slot: u32, cx: &mut Context<K, T>) -> Option<K> {
         let key = catch_panic(|| self.keys.key(slot).clone());
         key.map_err(|panic| cx.later(|| Err(panic.context("a key")))).ok()
+    }
+
+    /// Whether a task of this key would start at once, on a worker that has nothing to do.
+    pub(super) fn has_idle_worker_for(&self, hash: KeyHash, key: &K, cx: &Context<K, T>) -> bool {
+        let has_idle_worker = self.keys.len() < cx.settings().workers + cx.stuck_workers();
+        has_idle_worker
+            && cx.stage() < Stage::Halted
+            && !self.intake.has_tasks.load(Acquire)
+            && self.keys.find(hash, |other| other == key).is_none()
+    }
+
+    /// The tasks in a worker's hands count as its running, not as pending.
+    pub(super) fn key_state(&self, hash: KeyHash, is_key: impl Fn(&K) -> bool) -> Option<KeyState> {
+        let slot = self.keys.find(hash, &is_key);
+        let unsorted =
+            self.intake.queue.lock().tasks.iter().filter(|(_, key, ..)| is_key(key)).count();
+        let pending = unsorted + slot.map_or(0, |slot| self.keys[slot].tasks.len());
+        let is_running = slot.is_some_and(|slot| self.keys[slot].is_running);
+        (pending > 0 || is_running).then(|| KeyState { pending, is_running, ..KeyState::default() })
     }
 
     fn recycle(&mut self, tasks: Tasks<T>) {
@@ -180,7 +204,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             return true;
         }
         let queue = &mut self.keys[slot];
-        match skip.map_or(TURN, |_| 1) {
+        match if skip.is_some() || cx.settings().rate.is_some() { 1 } else { TURN } {
             most if queue.tasks.len() <= most => mem::swap(&mut queue.tasks, &mut turn.tasks),
             most => turn.tasks.extend(queue.tasks.drain(..most)),
         }
@@ -188,7 +212,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             self.in_turns.retain(|tally| Arc::strong_count(tally) > 1);
             self.in_turns.push(turn.finished.clone());
         }
-        turn.since = queue.ages.oldest();
+        (turn.since, queue.is_running) = (queue.ages.oldest(), true);
         true
     }
 
@@ -196,9 +220,10 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     fn run(turn: &mut KeyTurn<K, T>, callbacks: &Callbacks<K, T>, worker: &mut Worker<'_>) {
         let (Some(key), Some(processor)) = (&turn.key, &callbacks.processor) else { return };
         callbacks.key_name.iter().for_each(|name| worker.set_key_name(|| name(key)));
+        let cx = worker.call_context();
         while let Some((task, cause)) = turn.tasks.pop_front() {
             let _span = worker.trace(key, cause);
-            if let Err(error) = worker.call(turn.since.take(), || processor(key, task)) {
+            if let Err(error) = worker.call(turn.since.take(), || processor(key, task, &cx)) {
                 match &callbacks.on_error {
                     Some(on_error) => worker.guard("the error callback", || on_error(key, error)),
                     None => worker.guard("a task", || Err(error)),
@@ -227,6 +252,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
             return self.recycle(queue.tasks);
         }
         queue.ages.remove(finished);
+        queue.is_running = false;
         turn.tasks.drain(..).rev().for_each(|task| queue.tasks.push_front(task));
         self.ready.push_back(turn.slot);
     }
@@ -273,10 +299,18 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
         totals.accepted = queue.accepted;
         totals.finished += self.in_turns.iter().map(|tally| tally.load(Acquire)).sum::<u64>();
         totals.pending = queue.accepted - totals.finished - totals.reported;
-        let unsorted = (!queue.tasks.is_empty()).then_some(queue.since);
-        drop(queue);
-        let sorted = self.keys.iter().filter_map(|(_, _, queue)| queue.ages.oldest());
-        totals.oldest = sorted.chain(unsorted).min().map(|since| now - since);
+        totals.oldest = (!queue.tasks.is_empty()).then(|| now - queue.since);
+    }
+
+    fn scan_for_status(
+        &self,
+        EngineStatus { totals, .. }: &mut EngineStatus,
+        now: Time,
+        first: u32,
+    ) -> Option<u32> {
+        self.keys.visit_some(first, 1024, |_, _, queue| {
+            totals.oldest = totals.oldest.max(queue.ages.oldest().map(|since| now - since));
+        })
     }
 
     fn shrink(&mut self) {

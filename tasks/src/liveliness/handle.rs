@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use creel_core::Refused;
-use creel_engine::{EngineHandle, EngineStatus, KeyHash, Wait};
+use creel_engine::{EngineHandle, EngineStatus, Wait};
 use derive_where::derive_where;
 
 use super::plan::Watchlist;
@@ -33,10 +33,11 @@ impl<K: Key> LivelinessHandle<K> {
     }
 
     fn admit(&self, key: K, wait: Wait) -> Result<(), Refused<K>> {
-        let hash = KeyHash::of(&key);
+        let hash = self.0.hash(&key);
         let admitted = self.0.admit(type_name::<K>(), key, wait, |key, admission| {
             self.0.update(|plan, cx| {
                 let slot = plan.keys.find(hash, |other| *other == key);
+                plan.sources.note_caller(&self.0, slot.is_some());
                 let checked = match slot {
                     Some(_) => admission.check_stage(),
                     None => admission.check(cx.pending() as usize, 1),
@@ -65,9 +66,12 @@ impl<K: Key> LivelinessHandle<K> {
     where
         K: Borrow<Q>,
     {
-        let hash = KeyHash::of(key);
+        let hash = self.0.hash(key);
         let find = |plan: &Watchlist<K>| plan.keys.find(hash, |other| other.borrow() == key);
-        self.0.update(|plan, cx| find(plan).map(|slot| plan.ping(slot, cx))).is_some()
+        self.0.update(|plan, cx| {
+            plan.sources.note_caller(&self.0, true);
+            find(plan).map(|slot| plan.ping(slot, cx)).is_some()
+        })
     }
 
     /// Stops watching a key, which then does not expire. False if it is unknown.
@@ -75,7 +79,7 @@ impl<K: Key> LivelinessHandle<K> {
     where
         K: Borrow<Q>,
     {
-        let hash = KeyHash::of(key);
+        let hash = self.0.hash(key);
         let find = |plan: &Watchlist<K>| plan.keys.find(hash, |other| other.borrow() == key);
         self.0.update(|plan, cx| find(plan).map(|slot| plan.cancel(slot, cx))).is_some()
     }

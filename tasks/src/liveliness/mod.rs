@@ -3,6 +3,7 @@
 mod handle;
 mod monitor;
 mod plan;
+mod sources;
 
 pub use handle::LivelinessHandle;
 pub use monitor::{LivelinessBuilder, LivelinessMonitor};

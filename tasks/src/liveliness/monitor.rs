@@ -12,7 +12,8 @@ use crate::key::Key;
 /// A service that tells of each key that has stayed silent for its interval, once.
 ///
 /// Intervals count from the monitor's start at the earliest, and nothing expires once a stop has
-/// been requested.
+/// been requested. A pause of the process counts against no key, and an expiry waits for pings that
+/// are queued in a dispatcher.
 ///
 /// ```
 /// use std::time::Duration;
@@ -41,7 +42,7 @@ impl<K: Key> LivelinessMonitor<K> {
     /// Begins a monitor whose keys expire after `interval` without a ping. It needs
     /// [`on_expire`](LivelinessBuilder::on_expire).
     pub fn builder(name: impl Into<String>, interval: Duration) -> LivelinessBuilder<K> {
-        let mut settings = Settings::new(1 << 20, 1 << 20);
+        let mut settings = Settings::for_items::<K>(1 << 20, 1 << 20);
         (settings.workers, settings.discard_on_stop) = (1, true);
         let config = Config::new(settings, Callbacks::default());
         let monitor = Self(Engine::new(name, Watchlist::new(interval), config.clone()));
@@ -115,7 +116,8 @@ impl<K: Key> LivelinessBuilder<K> {
     }
 
     /// The monitor.
-    pub fn build(self) -> LivelinessMonitor<K> {
+    pub fn build(mut self) -> LivelinessMonitor<K> {
+        self.config.callbacks.monitor = Some(self.monitor.0.handle());
         self.monitor.0.configure(self.config);
         self.monitor
     }

@@ -1,12 +1,14 @@
-//! Keys, each with a deadline that is cheap to put off.
-
 use std::ops::{Index, IndexMut};
-use std::time::Duration;
 
 use creel_core::{DeadlineKey, DeadlineQueue, Time};
-use creel_engine::{KeyHash, KeyTable};
 use derive_where::derive_where;
 
+use super::table::{KeyHash, KeyTable};
+
+/// How many deadlines that have been put off are moved in one call, under the engine's lock.
+const MOVES: usize = 1024;
+
+#[derive(Debug)]
 struct Entry<V> {
     due: DeadlineKey,
     /// The key's place in the queue, unless it has been taken out. That is `due` or earlier: a
@@ -15,55 +17,69 @@ struct Entry<V> {
     value: V,
 }
 
+/// Keys, each with a value and a deadline that is cheap to put off.
+#[derive(Debug)]
 #[derive_where(Default)]
-pub(crate) struct Timetable<K, V> {
+pub struct Timetable<K, V> {
     entries: KeyTable<K, Entry<V>>,
     queue: DeadlineQueue<u32>,
 }
 
 impl<K, V> Timetable<K, V> {
-    pub(crate) fn len(&self) -> usize {
+    /// The number of keys.
+    pub fn len(&self) -> usize {
         self.entries.len()
     }
 
+    /// Whether there are no keys.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     /// How many keys are in the queue.
-    pub(crate) fn queued(&self) -> usize {
+    pub fn queued(&self) -> usize {
         self.queue.len()
     }
 
+    /// The slot of the key for which `is_key` holds.
     #[inline]
-    pub(crate) fn find(&self, hash: KeyHash, is_key: impl Fn(&K) -> bool) -> Option<u32> {
+    pub fn find(&self, hash: KeyHash, is_key: impl Fn(&K) -> bool) -> Option<u32> {
         self.entries.find(hash, is_key)
     }
 
-    pub(crate) fn key(&self, slot: u32) -> &K {
+    /// The key in a slot.
+    pub fn key(&self, slot: u32) -> &K {
         self.entries.key(slot)
     }
 
-    pub(crate) fn hash(&self, slot: u32) -> KeyHash {
+    /// The hash of the key in a slot.
+    pub fn hash(&self, slot: u32) -> KeyHash {
         self.entries.hash(slot)
     }
 
+    /// A key's deadline.
     #[inline]
-    pub(crate) fn due(&self, slot: u32) -> Time {
+    pub fn due(&self, slot: u32) -> Time {
         self.entries[slot].due.time()
     }
 
+    /// False while a key is taken out of the queue.
     #[inline]
-    pub(crate) fn is_queued(&self, slot: u32) -> bool {
+    pub fn is_queued(&self, slot: u32) -> bool {
         self.entries[slot].queued.is_some()
     }
 
     /// Adds a key that is not there, and queues it.
     #[inline]
-    pub(crate) fn insert(&mut self, hash: KeyHash, key: K, value: V, due: Time) -> u32 {
+    pub fn insert(&mut self, hash: KeyHash, key: K, value: V, due: Time) -> u32 {
         let due = self.queue.reserve(due);
         let slot = self.entries.insert(hash, key, Entry { due, queued: Some(due), value });
         self.queue.insert_reserved(due, slot);
         slot
     }
 
-    pub(crate) fn remove(&mut self, slot: u32) -> (K, V) {
+    /// Frees a slot.
+    pub fn remove(&mut self, slot: u32) -> (K, V) {
         let (key, entry) = self.entries.remove(slot);
         entry.queued.map(|place| self.queue.remove(place));
         (key, entry.value)
@@ -71,7 +87,7 @@ impl<K, V> Timetable<K, V> {
 
     /// Moves a key's deadline.
     #[inline]
-    pub(crate) fn set_due(&mut self, slot: u32, due: Time) {
+    pub fn set_due(&mut self, slot: u32, due: Time) {
         let entry = &mut self.entries[slot];
         entry.due = self.queue.reserve(due);
         if let Some(later) = entry.queued.filter(|&place| entry.due < place) {
@@ -81,7 +97,7 @@ impl<K, V> Timetable<K, V> {
     }
 
     /// Puts a key that has been taken out back into the queue.
-    pub(crate) fn enqueue(&mut self, slot: u32) {
+    pub fn enqueue(&mut self, slot: u32) {
         let entry = &mut self.entries[slot];
         entry.queued = Some(entry.due);
         self.queue.insert_reserved(entry.due, slot);
@@ -89,28 +105,39 @@ impl<K, V> Timetable<K, V> {
 
     /// No key in the queue is due before this.
     #[inline]
-    pub(crate) fn next_time(&self) -> Time {
+    pub fn next_time(&self) -> Time {
         self.queue.next_time()
     }
 
-    /// Takes the first key of the queue out, if its deadline `has_come`.
-    pub(crate) fn pop_due(&mut self, mut has_come: impl FnMut(Time) -> bool) -> Option<u32> {
-        while has_come(self.queue.next_time()) {
-            let (place, slot) = self.queue.pop_due(Time::NEVER)?;
+    /// The first key of the queue, if its deadline `has_come`. After many deadlines have been put off this
+    /// can give up early, with a [`next_time`](Self::next_time) that has still come.
+    pub fn first_due(&mut self, mut has_come: impl FnMut(Time) -> bool) -> Option<u32> {
+        for _ in 0..MOVES {
+            let (place, &slot) = self.queue.first().filter(|(place, _)| has_come(place.time()))?;
             if self.entries[slot].due == place {
-                self.entries[slot].queued = None;
                 return Some(slot);
             }
+            self.queue.pop_due(Time::NEVER);
             self.enqueue(slot);
         }
         None
     }
 
-    pub(crate) fn slots(&self) -> impl Iterator<Item = u32> {
+    /// As [`first_due`](Self::first_due), and takes that key out of the queue.
+    pub fn pop_due(&mut self, has_come: impl FnMut(Time) -> bool) -> Option<u32> {
+        let slot = self.first_due(has_come)?;
+        self.queue.pop_due(Time::NEVER);
+        self.entries[slot].queued = None;
+        Some(slot)
+    }
+
+    /// The slots that are in use.
+    pub fn slots(&self) -> impl Iterator<Item = u32> {
         self.entries.iter().map(|(slot, ..)| slot)
     }
 
-    pub(crate) fn keys(&self) -> Vec<K>
+    /// A copy of each key.
+    pub fn keys(&self) -> Vec<K>
     where
         K: Clone,
     {
@@ -118,17 +145,15 @@ impl<K, V> Timetable<K, V> {
     }
 
     /// The slots that are `wanted`, in the order of their deadlines.
-    pub(crate) fn slots_in_order(&self, wanted: impl Fn(u32) -> bool) -> Vec<u32> {
+    pub fn slots_in_order(&self, wanted: impl Fn(u32) -> bool) -> Vec<u32> {
         let mut slots: Vec<_> = self.slots().filter(|&slot| wanted(slot)).collect();
         slots.sort_unstable_by_key(|&slot| self.entries[slot].due);
         slots
     }
 
-    /// How long the `wanted` key that has been due the longest has been due.
-    pub(crate) fn oldest(&self, now: Time, wanted: impl Fn(&V) -> bool) -> Option<Duration> {
-        let entries = self.entries.iter().filter(|(_, _, entry)| wanted(&entry.value));
-        let first = entries.map(|(_, _, entry)| entry.due.time()).min();
-        first.filter(|&first| first <= now).map(|first| now - first)
+    /// About the earliest deadline in the queue, found in a constant time.
+    pub fn earliest(&self) -> Time {
+        self.queue.near_front(64).map(|&slot| self.due(slot)).min().unwrap_or(Time::NEVER)
     }
 }
 

@@ -1,0 +1,73 @@
+use std::time::Duration;
+
+use crate::error::InvalidSetting;
+use crate::time::Time;
+
+/// How often work may start: so many times in a period, and after a quiet time a burst at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    starts: u32,
+    period: Duration,
+    burst: u32,
+}
+
+impl Rate {
+    /// So many starts in each `period`, evenly spaced.
+    #[must_use]
+    pub fn new(starts: u32, period: Duration) -> Self {
+        Self { starts, period, burst: 1 }
+    }
+
+    /// So many starts each second, evenly spaced.
+    #[must_use]
+    pub fn per_second(starts: u32) -> Self {
+        Self::new(starts, Duration::from_secs(1))
+    }
+
+    /// Lets starts that were not used add up to this many, which then need no spacing. The default is 1.
+    #[must_use]
+    pub fn burst(self, burst: u32) -> Self {
+        Self { burst, ..self }
+    }
+
+    fn gap(self) -> Duration {
+        Duration::from_nanos_u128(self.period.as_nanos().div_ceil(self.starts.max(1).into()))
+    }
+}
+
+/// A start that is this late, as after any wake-up, does not put the later ones off.
+const PUNCTUAL: Duration = Duration::from_millis(1);
+
+/// Keeps starts to a [`Rate`], if there is one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limiter {
+    /// When all starts so far would have been made, had they been evenly spaced.
+    spaced_until: Time,
+}
+
+impl Limiter {
+    /// Refuses a rate that makes no sense.
+    pub fn check(rate: Option<Rate>) -> Result<(), InvalidSetting> {
+        let is_valid =
+            rate.is_none_or(|rate| rate.starts > 0 && rate.burst > 0 && !rate.period.is_zero());
+        InvalidSetting::unless(
+            is_valid,
+            "rate",
+            "at least 1 start in a period longer than zero, with a burst of at least 1",
+        )
+    }
+
+    /// When the next start may be.
+    #[inline]
+    pub fn next_time(self, rate: Option<Rate>) -> Time {
+        let Some(rate) = rate else { return Time::ZERO };
+        let saved = rate.gap().saturating_mul(rate.burst.saturating_sub(1));
+        Time::ZERO + self.spaced_until.elapsed().saturating_sub(saved)
+    }
+
+    /// Counts a start.
+    pub fn start(&mut self, rate: Rate, now: Time) {
+        let from = if now - self.spaced_until < PUNCTUAL { self.spaced_until } else { now };
+        self.spaced_until = from + rate.gap();
+    }
+}

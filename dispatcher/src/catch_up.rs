@@ -1,0 +1,56 @@
+//! Letting the signs of life that are on their way arrive, before anything expires.
+
+use std::sync::Arc;
+
+use creel_core::sync::AtomicBool;
+use creel_core::sync::Ordering::SeqCst;
+use creel_core::{DropGuard, EventQueue};
+
+use crate::consumer::call;
+use crate::control::{CONTROL, Control};
+use crate::shared::Shared;
+
+/// How many generations of follow-ups are waited for. A cascade may go on for ever.
+const GENERATIONS: u32 = 32;
+
+/// Goes on to the queued events once the posters that were waiting for room have got in.
+struct AfterWaiters(Arc<Shared>, DropGuard);
+
+impl Drop for AfterWaiters {
+    fn drop(&mut self) {
+        let Self(shared, guard) = self;
+        let mut inbox = shared.inbox.lock();
+        if shared.parts.life.is_halted() {
+            return;
+        }
+        let (is_over, end) = (Arc::new(AtomicBool::new(false)), inbox.batch.len);
+        inbox.flushes.push((end, is_over.clone()));
+        inbox.flushing += 1;
+        inbox.unchecked_until = 0;
+        inbox.batch.push(CONTROL, round(is_over, GENERATIONS, guard.clone()));
+        shared.unlock_and_wake(inbox);
+    }
+}
+
+/// Each time that this control comes round, one more generation of follow-ups has been handled.
+fn round(is_over: Arc<AtomicBool>, left: u32, guard: DropGuard) -> Control {
+    Control::Call(call(move |consumer| {
+        let shared = &consumer.cx.cursor.shared;
+        let mut inbox = shared.inbox.lock();
+        if is_over.load(SeqCst) || left == 0 || shared.parts.life.is_halted() {
+            inbox.flushing -= 1;
+            drop(inbox);
+            drop(guard);
+        } else {
+            inbox.batch.push(CONTROL, round(is_over, left - 1, guard));
+            shared.unlock_and_wake(inbox);
+        }
+    }))
+}
+
+impl EventQueue for Shared {
+    fn keep_until_caught_up(self: Arc<Self>, guard: DropGuard) {
+        let after_waiters: DropGuard = Arc::new(AfterWaiters(self.clone(), guard));
+        self.parts.gate.keep_for_waiters(&after_waiters);
+    }
+}

@@ -1,0 +1,12 @@
+//! One state machine for each entity, driven by events that carry the entity's id.
+
+mod builder;
+mod expiry;
+mod machines;
+mod messages;
+mod routing;
+mod timeouts;
+
+pub use builder::Router;
+pub use machines::Machines;
+pub use messages::{Change, Late, To};

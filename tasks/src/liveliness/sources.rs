@@ -1,0 +1,30 @@
+//! The dispatchers in which a ping may be waiting.
+
+use std::sync::Weak;
+
+use creel_core::{Duty, EventQueue, Role};
+use creel_engine::{EngineHandle, Plan};
+
+#[derive(Default)]
+pub(super) struct Sources {
+    /// Those whose handlers have registered or pinged a key.
+    pub(super) known: Vec<Weak<dyn EventQueue>>,
+    /// The engine whose thread was the last such caller.
+    last_engine: Option<u64>,
+    /// A ping has come, from anywhere. Until then, any dispatcher may be holding the first.
+    pub(super) has_heard: bool,
+}
+
+impl Sources {
+    #[inline]
+    pub(super) fn note_caller(&mut self, monitor: &EngineHandle<impl Plan>, is_ping: bool) {
+        self.has_heard |= is_ping;
+        if let Some(Duty::Worker(worker)) = Role::duty()
+            && self.last_engine.replace(worker.engine) != Some(worker.engine)
+            && let Some(queue) = monitor.callers_queue()
+        {
+            self.known.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&queue));
+            self.known.push(queue);
+        }
+    }
+}
