@@ -182,3 +182,20 @@ fn ctrl_c_kills_the_job_and_gives_no_result() {
     assert!(output.status.code() == Some(1) && output.stdout.is_empty(), "{output:?}");
     assert!(rest.contains("job Killed") && rest.contains("error: the job was killed"), "{rest}");
 }
+
+#[test]
+fn malformed_utf16_fails_the_job_and_names_the_file() {
+    let (surrogate, odd_length) = (b"\xff\xfea\0\0\xd8 \0", b"\xfe\xff\0a\0");
+    let folder = folder_with(&[("le", surrogate), ("be", odd_length)]);
+    for (name, encoding) in [("le", "UTF-16LE"), ("be", "UTF-16BE")] {
+        let cause = format!("cannot read it: the text is malformed {encoding}");
+        assert_refused(&run(&folder, name), &format!("{name} failed 4 times: {cause}"));
+    }
+}
+
+#[test]
+fn utf16_characters_survive_the_ends_of_buffers() {
+    let text = format!("\u{feff}{}", "日本😀 ".repeat(20_000));
+    let bytes = Vec::from_iter(text.encode_utf16().flat_map(u16::to_be_bytes));
+    assert_counts(&run(&folder_with(&[("a", &bytes)]), "a"), "日本😀\t20000\n".as_bytes());
+}

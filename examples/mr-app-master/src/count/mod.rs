@@ -1,5 +1,6 @@
 //! The word count: map, reduce, and the merge of the reducers' output. It knows nothing of creel.
 
+mod decode;
 mod split;
 mod tally;
 #[cfg(test)]
@@ -13,8 +14,7 @@ use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use anyhow::{Context, Result};
 use foldhash::{HashMap, HashMapExt};
 
 use split::Short;
@@ -46,7 +46,7 @@ pub(crate) fn map(
     partitions: u32,
     mut beat: impl FnMut(f64) -> Result<()>,
 ) -> Result<Counts> {
-    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(text);
+    let text = decode::decoded(text).context("cannot read it")?;
     let mut tally = Tally::with_capacity((size / 12).min(3000) as usize);
     let mut next_beat = BEAT_BYTES;
     let progress = |read| {
