@@ -11,6 +11,7 @@ mod fairness;
 mod groups;
 mod listeners;
 mod outcomes;
+mod results;
 mod stop;
 mod support;
 mod time;

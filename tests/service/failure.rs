@@ -171,3 +171,9 @@ fn work_for_an_engine_that_never_starts_is_reported_and_not_run() {
     assert_eq!(places(&failure), [("r", Start)]);
     assert_eq!(left.entries(), [1, 2]);
 }
+
+#[test]
+fn a_failures_source_is_its_cause() {
+    let failure = failure(ServiceHandle::new(Log::new().probe("r").failing(Init)).init());
+    assert!(std::error::Error::source(&failure).unwrap().is::<Boom>());
+}

@@ -230,3 +230,16 @@ fn a_tree_installs_no_logger_and_takes_no_signal() {
         assert!(logged().entries().is_empty());
     });
 }
+
+#[test]
+fn threads_with_long_names_differ_in_the_15_bytes_that_linux_keeps() {
+    in_own_process(&[], || {
+        let jobs = creel::Scheduler::builder("checksum-scheduler").workers(11).build();
+        let root = Log::new().probe("failover-controller").with(jobs);
+        let tree = started(root.with(AsyncDispatcher::new("checksum-scheduler-events")));
+        // The tree has two threads, the scheduler twelve and the dispatcher one. A thread that has
+        // yet to name itself has its parent's name.
+        eventually(|| (other_threads().len() == 15).then_some(()));
+        tree.stop().unwrap();
+    });
+}

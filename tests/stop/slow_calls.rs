@@ -160,3 +160,25 @@ fn a_rare_slow_event_type_has_a_time_though_nobody_asks_while_it_runs() {
     let handling = events.status().event_types[std::any::type_name::<Rare>()].handling;
     assert!(handling.samples == 1 && handling.max >= SLOW, "{handling:?}");
 }
+
+#[test]
+fn ten_slow_calls_among_ten_quick_ones_have_the_slowest_as_their_maximum() {
+    for (kind, parity) in [0, 1].into_iter().flat_map(|n| kinds().map(move |k| (k, n))) {
+        let ((service, engine), took) = (kind.named("e").build(), Log::<Duration>::new());
+        let (own, log, began) = (engine.clone(), took.clone(), Instant::now());
+        engine.on(move |item| {
+            if item % 2 == parity {
+                let began = Instant::now();
+                eventually(|| own.status().running.pop().filter(|call| call.elapsed >= SLOW));
+                log.push(began.elapsed());
+            }
+            Ok(())
+        });
+        engine.submit_all(0..20);
+        started(service).stop().unwrap();
+        let (max, mut took) = (engine.status().totals.handling.max, took.entries());
+        took.sort();
+        let others: Duration = took[..9].iter().sum();
+        assert!((took[9]..=began.elapsed() - others).contains(&max), "{max:?}, {took:?}");
+    }
+}

@@ -7,6 +7,7 @@ mod assertions;
 mod counters;
 mod diagrams;
 mod engines;
+mod metric_lives;
 mod metrics;
 mod recorder;
 mod seeds;

@@ -5,6 +5,7 @@ use creel::testkit::Simulation;
 use creel::{CompositeService, Stats, Status, To};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
+use crate::common::Log;
 use crate::{HOUR, SECOND, app, recorded, say, saying};
 
 /// A publisher and the exporter that it writes to, both of which outlive a scrape.
@@ -130,4 +131,36 @@ fn engines_past_the_limit_get_no_label() {
     }));
     let text = Endpoint::new(Publisher::new()).scrape(&status);
     assert_eq!(text.matches("creel_engine_pending{").count(), 1_000);
+}
+
+#[test]
+fn a_plain_recorder_gets_names_as_they_are() {
+    use ::metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
+
+    struct Labels(Log);
+
+    impl ::metrics::Recorder for Labels {
+        fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+        fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
+            key.labels().filter(|l| l.key() == "group").for_each(|l| self.0.push(l.value()));
+            Counter::noop()
+        }
+
+        fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+            Gauge::noop()
+        }
+
+        fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+            Histogram::noop()
+        }
+    }
+
+    let (name, labels) = (r#"CORP\ann\"x"#, Labels(Log::new()));
+    ::metrics::with_local_recorder(&labels, || {
+        Publisher::new().publish(&with_groups(&[(name, 1)]))
+    });
+    assert_eq!(BTreeSet::from_iter(labels.0.entries()), [name.to_owned()].into());
 }

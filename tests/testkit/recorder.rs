@@ -166,3 +166,20 @@ fn a_recorder_that_would_miss_work_is_refused() {
     Recorder::attach(&sim).unwrap();
     assert_eq!(Recorder::attach(&sim).unwrap_err(), AttachError::AlreadyAttached);
 }
+
+#[test]
+fn of_type_tells_apart_two_types_of_one_name() {
+    let (sim, events, recorder) = recorded(saying());
+    let other_name = {
+        struct Tick;
+        events.on(|_: &Tick, _| Ok(()));
+        events.post_all([Tick, Tick]).unwrap();
+        type_name::<Tick>()
+    };
+    struct Tick;
+    assert_eq!(type_name::<Tick>(), other_name);
+    events.on(|_: &Tick, _| Ok(()));
+    events.post(Tick).unwrap();
+    sim.run_until_idle();
+    assert_eq!(recorder.recording().unwrap().of_type::<Tick>().entries().len(), 1);
+}
