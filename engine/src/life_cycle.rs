@@ -81,6 +81,28 @@ impl LifeCycle {
         self.parts().life.advance(Stage::Halted);
     }
 
+    /// Runs a call that may reach a user's `Plan`. A panic there fails the service, and must not end
+    /// the calling thread, which may be the one that keeps the tree's deadlines.
+    fn ask<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        catch_panic(call).map_err(|panic| self.fail(panic)).ok()
+    }
+
+    fn with_load(&self, decide: &mut dyn FnMut(Load)) {
+        if self.ask(|| self.0.with_load(decide)).is_none() {
+            // The engine has halted, so it is idle once its calls have returned.
+            decide(Load::Work);
+        }
+    }
+
+    fn counters(&self) -> EngineStatus {
+        let lacking = || EngineStatus { lacks_counters: true, ..EngineStatus::default() };
+        self.ask(|| self.0.status()).unwrap_or_else(lacking)
+    }
+
+    fn describe(&self, call: u64) -> String {
+        self.ask(|| self.0.describe(call)).unwrap_or_else(|| "a call".to_owned())
+    }
+
     /// Begins to refuse outsiders. Delayed work that would fall due within `budget` is due now.
     /// An engine that discards or has not started halts.
     pub fn refuse_outsiders(&self, budget: Duration) {
@@ -106,7 +128,7 @@ impl LifeCycle {
     /// it has run something.
     pub fn idle(&self) -> Option<u64> {
         let mut idle = None;
-        self.0.with_load(&mut |load| {
+        self.with_load(&mut |load| {
             idle = self.is_idle(load).then(|| self.parts().meter.spells.load(SeqCst));
         });
         idle
@@ -115,7 +137,7 @@ impl LifeCycle {
     /// Closes the engine if it is idle.
     pub fn try_close(&self) -> bool {
         let life = &self.parts().life;
-        self.0.with_load(&mut |load| {
+        self.with_load(&mut |load| {
             if self.is_idle(load) {
                 life.advance(Stage::Closed);
             }
@@ -155,7 +177,7 @@ impl LifeCycle {
         if self.parts().life.stage() == Stage::Counted {
             return None;
         }
-        let totals = self.0.status().totals;
+        let totals = self.counters().totals;
         self.parts().handover.count(totals.pending + totals.reported)
     }
 
@@ -169,12 +191,12 @@ impl LifeCycle {
 
     /// The counters, and the callbacks that are running.
     pub fn status(&self) -> EngineStatus {
-        self.parts().complete(self.0.status(), |call| self.0.describe(call))
+        self.parts().complete(self.counters(), |call| self.describe(call))
     }
 
     /// The callbacks that are running.
     pub fn running(&self) -> Vec<Activity> {
-        self.parts().meter.running(|call| self.0.describe(call))
+        self.parts().meter.running(|call| self.describe(call))
     }
 
     /// The workers that are in a call.
@@ -185,7 +207,7 @@ impl LifeCycle {
     /// Names all that keeps the engine from being idle.
     pub fn holdups(&self) -> Vec<String> {
         let mut holdups: Vec<_> = self.running().iter().map(ToString::to_string).collect();
-        let (named, pending) = self.0.holdups();
+        let (named, pending) = self.ask(|| self.0.holdups()).unwrap_or_default();
         holdups.extend(named);
         if pending > holdups.len() as u64 {
             holdups.push(format!("a backlog or an endless cascade (items pending: {pending})"));
@@ -197,25 +219,24 @@ impl LifeCycle {
     pub fn sample(&self) -> bool {
         let parts = self.parts();
         let limit = parts.settings().warn_after;
-        for call in parts.meter.newly_slow(limit, |call| self.0.describe(call)) {
+        for call in parts.meter.newly_slow(limit, |call| self.describe(call)) {
             let behind = match parts.gate.waiting_for_room() {
                 0 => String::new(),
                 blocked => format!("; submitters that wait for room: {blocked}"),
             };
             log_warn!("`{}` is held up by {call}{behind}", parts.identity.path());
         }
-        self.0.sample() | parts.meter.is_busy()
+        self.ask(|| self.0.sample()).unwrap_or(false) | parts.meter.is_busy()
     }
 
     /// In a simulation, does one piece of work.
     pub fn step(&self, pick: u64) -> bool {
-        let stepped = catch_panic(|| !self.parts().life.is_closed() && self.0.step(pick));
-        stepped.map_err(|panic| self.fail(panic)).unwrap_or(true)
+        self.ask(|| !self.parts().life.is_closed() && self.0.step(pick)).unwrap_or(true)
     }
 
     /// In a simulation, the tree's time at which the engine next has work.
     pub fn next_time(&self) -> Time {
-        self.parts().life.tree_time(self.0.next_time())
+        self.parts().life.tree_time(self.ask(|| self.0.next_time()).unwrap_or(Time::NEVER))
     }
 }
 

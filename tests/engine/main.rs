@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod panics;
 mod plan;
 mod support;
 mod tracker;
