@@ -46,7 +46,7 @@ pub struct WorkTracker(Arc<Tickets>);
 
 impl WorkTracker {
     /// Counts one piece of work, until the ticket is dropped. It never blocks. It is refused once the
-    /// service is stopping, except on the threads of the services that stop with it.
+    /// stop's `drain` hooks have run, except on the threads of the services that stop with it.
     pub fn begin(&self) -> Result<Ticket, Refused<()>> {
         let (Parts { gate, life, .. }, mut open) = (&self.0.parts, self.0.open.lock());
         gate.check_stage().map_err(|reason| gate.refuse("work", reason, ()))?;
