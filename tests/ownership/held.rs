@@ -136,6 +136,48 @@ fn a_successors_start_that_waits_for_the_dispatcher_gets_the_held_events_early()
 }
 
 #[test]
+fn a_failed_childs_worker_that_was_waiting_for_room_does_not_hold_up_the_successor() {
+    let ((root, desk), hold, engines) = (Desk::new(3), Hold::new(), Log::new());
+    let (own, log) = (desk.clone(), engines.clone());
+    let supervisor = Supervisor::new("sup", move || {
+        let events = own.events.clone();
+        let post = move |_: &u8, n| Ok(events.post_all([n, n + 1].map(Work))?);
+        let engine = ExecuteEngine::builder("engine").processor(post).build();
+        log.push(engine.handle());
+        own.events.on(|hold: &Hold, _| {
+            hold.here();
+            Err(Boom.into())
+        });
+        own.worker().with(engine)
+    });
+    let tree = ManualTree::started(root.with(supervisor.backoff(BRIEF, BRIEF)));
+    desk.events.post(hold.clone()).unwrap();
+    desk.events.post_all([1, 2].map(Work)).unwrap();
+    let tasks: ExecuteHandle<u8, u32> = engines.first();
+    tasks.submit(0, 3).unwrap();
+    eventually(|| tasks.status().running.iter().find_map(|call| call.waits_for.clone()));
+    hold.release();
+    assert_eq!(desk.handled.wait_until(|all| all.len() == 4), [1, 2, 3, 4]);
+    tree.stop().unwrap();
+}
+
+#[test]
+fn a_successors_start_may_post_to_its_own_handlers_when_held_events_fill_the_capacity() {
+    let ((root, desk), hold) = (Desk::new(2), Hold::new());
+    let (events, own) = (desk.events.clone(), hold.clone());
+    let tree = started(root.with(answering(&desk, move |next| {
+        let events = events.clone();
+        next.held(Phase::Start, &own).on(Phase::Start, move |_| Ok(events.post(Work(3))?))
+    })));
+    desk.events.post(Poison).unwrap();
+    hold.reached();
+    [1, 2].into_iter().for_each(|n| desk.events.post_timeout(Work(n), PATIENCE).unwrap());
+    hold.release();
+    assert_eq!(desk.handled.wait_until(|all| all.len() == 3), [1, 2, 3]);
+    tree.stop().unwrap();
+}
+
+#[test]
 fn held_events_are_unfinished_if_no_successor_comes() {
     type End = fn(&Simulation) -> Result<(), ServiceError>;
     let ends: [End; 3] =
