@@ -89,6 +89,9 @@ pub trait Tenancy: Any + Send + Sync {
     /// The work that the engine holds for this supervisor's child goes on, or else is unfinished.
     fn release_held(&self, supervisor: &Arc<dyn Owner>);
 
+    /// Makes the work that is held for the child of `from` wait for the child of `to`, which is above it.
+    fn pass_held(&self, from: &Arc<dyn Owner>, to: &Arc<dyn Owner>);
+
     /// If none of the service's code is running or has work in the engine: a number that changes
     /// whenever that code has run. Otherwise the tree's runners are woken when to ask again.
     fn idle(&self) -> Option<u64>;

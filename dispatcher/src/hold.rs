@@ -51,6 +51,16 @@ impl Holds {
         key
     }
 
+    /// Merges the hold `from` into that of `supervisor`, whose key this returns. `None` if it is not open.
+    pub(crate) fn pass(&mut self, from: HoldKey, supervisor: &Arc<dyn Owner>) -> Option<HoldKey> {
+        let passed = self.all.remove(&from)?.events;
+        let key = self.open(supervisor);
+        let events = &mut self.all.get_mut(&key)?.events;
+        events.extend(passed);
+        events.make_contiguous().sort_by_key(|event| event.number);
+        Some(key)
+    }
+
     pub(crate) fn push(
         &mut self,
         key: HoldKey,

@@ -115,6 +115,18 @@ impl Tenancy for DispatcherTenancy {
         shared.unlock_and_wake(inbox);
     }
 
+    fn pass_held(&self, from: &Arc<dyn Owner>, to: &Arc<dyn Owner>) {
+        let Some(shared) = self.shared() else { return };
+        let (from, mut inbox) = (HoldKey::of(from), shared.inbox.lock());
+        // A dispatcher that is stopping has queued the release of each hold.
+        if shared.parts.life.stage() == Stage::Open
+            && let Some(to) = inbox.holds.pass(from, to)
+        {
+            let routes = inbox.routes.iter_mut().filter(|route| route.hold == Some(from));
+            routes.for_each(|route| route.hold = Some(to));
+        }
+    }
+
     fn release_held(&self, supervisor: &Arc<dyn Owner>) {
         let Some(shared) = self.shared() else { return };
         let mut inbox = shared.inbox.lock();

@@ -40,12 +40,31 @@ pub(crate) fn revoke(top: &Arc<Node>, supervisor: Option<&Arc<Node>>) {
     if !top.is_root() {
         top.walk(&mut |_, record| record.stop.iter_mut().for_each(|stop| stop.has_revoked = true));
     }
+    supervisor.into_iter().for_each(|supervisor| take_over_held(top, supervisor));
     let holder = supervisor.map(|node| node.clone() as Arc<dyn Owner>);
     for (_, engine, tenancy) in outside(top) {
         tenancy.revoke(holder.as_ref());
         if let Some(supervisor) = supervisor {
             supervisor.with_supervision(|own| own.holding.insert(engine, tenancy));
         }
+    }
+}
+
+/// Work that is held for the supervisors within a failed subtree waits for that subtree's successor.
+fn take_over_held(top: &Arc<Node>, supervisor: &Arc<Node>) {
+    let mut inner = Vec::new();
+    top.walk(&mut |node, record| {
+        let own = record.extras.as_ref().and_then(|extras| extras.supervision.as_ref());
+        inner.extend(own.map(|own| (node.clone(), own.holding.clone())));
+    });
+    let to: Arc<dyn Owner> = supervisor.clone();
+    for (node, mut holding) in inner {
+        holding.retain(|_, tenancy| outlives(&**tenancy, &node));
+        // An engine may be in the middle of giving held work to a child that has just come up.
+        holding.extend(outside(&node).into_iter().map(|(_, engine, tenancy)| (engine, tenancy)));
+        let from: Arc<dyn Owner> = node;
+        holding.values().for_each(|tenancy| tenancy.pass_held(&from, &to));
+        supervisor.with_supervision(|own| own.holding.extend(holding));
     }
 }
 

@@ -203,3 +203,48 @@ fn held_events_are_unfinished_when_the_budget_is_spent() {
     assert!(failure(sim.wait()).cause().is::<BudgetSpent>());
     assert_eq!(desk.unfinished.entries(), [1]);
 }
+
+#[test]
+fn held_events_outlast_the_rebuild_of_their_supervisor() {
+    let (root, desk) = Desk::new(8);
+    let own = desk.clone();
+    let outer = Supervisor::new("outer", move || own.supervised_worker().budget(0, HOUR));
+    let sim = simulate(root.with(outer));
+    desk.events.post(Poison).unwrap();
+    desk.events.post(Work(1)).unwrap();
+    sim.run_until_idle();
+    desk.events.post(Work(2)).unwrap();
+    sim.advance(HOUR);
+    assert_eq!((desk.handled.entries(), desk.unfinished.entries()), (vec![1, 2], vec![]));
+    sim.stop().unwrap();
+}
+
+#[test]
+fn held_events_that_are_being_delivered_outlast_the_rebuild_of_their_supervisor() {
+    let (root, desk) = Desk::new(8);
+    let own = desk.clone();
+    let outer = Supervisor::new("outer", move || {
+        let events = own.events.clone();
+        own.worker().on(Phase::Init, move |cx| {
+            let (whole, events) = (cx.clone(), events.clone());
+            let inner = Supervisor::new("inner", move || {
+                let whole = whole.clone();
+                events.on(move |&Other(n): &Other, cx| {
+                    ensure!(n > 0);
+                    if n == 1 {
+                        whole.fail(Boom);
+                        return Ok(());
+                    }
+                    Ok(cx.post(Work(n))?)
+                });
+                CompositeService::new("relay")
+            });
+            Ok(cx.add_child(inner).map(drop)?)
+        })
+    });
+    let sim = simulate(root.with(outer));
+    desk.events.post_all([0, 1, 2, 3].map(Other)).unwrap();
+    sim.advance(HOUR);
+    assert_eq!(desk.handled.entries(), [2, 3]);
+    sim.stop().unwrap();
+}
