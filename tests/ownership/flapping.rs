@@ -76,11 +76,14 @@ fn term(desk: &Desk, referee: &Arc<Referee>) -> Probe {
     let (check, check_stop) = (checker("a thread"), checker("the stop hook"));
     let flood = move |stop: StopToken| {
         by_thread.push("a thread");
-        while !stop.is_fired() {
+        // Room is not given out in turn, so an endless flood could starve the other posters.
+        for _ in (0..32).take_while(|_| !stop.is_fired()) {
             let _ = tasks.try_submit(0, 0);
             events.post(Other(0))?;
             check();
         }
+        stop.wait();
+        check();
         Ok(())
     };
     let term = part("term").with(engine).on(Phase::Start, |cx| Ok(cx.spawn("flood", flood)?));
