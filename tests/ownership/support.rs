@@ -94,7 +94,8 @@ impl Desk {
     ) -> Log<T> {
         let answer = Log::new();
         let log = answer.clone();
-        self.events.post_timeout(Call(Box::new(move || log.push(call()))), PATIENCE).unwrap();
+        // A timer does not compete with a flood for room.
+        self.events.post_after(Call(Box::new(move || log.push(call()))), Duration::ZERO).unwrap();
         answer
     }
 }
