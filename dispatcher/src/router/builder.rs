@@ -8,10 +8,11 @@ use creel_core::log_warn;
 use creel_state::{Event, Kinds, State, Table};
 use derive_where::derive_where;
 
+use super::delivery::Left;
 use super::expiry::{SharedRouting, plan_look, route_uncounted, run_as_handler};
 use super::machines::Machines;
 use super::messages::{Change, Late, To};
-use super::routing::{Left, Routing};
+use super::routing::Routing;
 use crate::context::EventContext;
 use crate::handler::{EventHandler, address_of};
 use crate::unfinished;

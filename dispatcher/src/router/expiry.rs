@@ -8,8 +8,9 @@ use creel_core::{Cause, EventQueue, Time, catch};
 use creel_engine::{OTHER_CALL, Stage};
 use creel_state::{Event, State};
 
+use super::delivery::Left;
 use super::messages::To;
-use super::routing::{Home, Id, Left, Routing};
+use super::routing::{Home, Id, Routing};
 use crate::consumer::{Consumer, call};
 use crate::context::EventContext;
 use crate::control::{CONTROL, Control};

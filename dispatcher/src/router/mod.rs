@@ -1,9 +1,11 @@
 //! One state machine for each entity, driven by events that carry the entity's id.
 
 mod builder;
+mod delivery;
 mod expiry;
 mod machines;
 mod messages;
+mod postponed;
 mod routing;
 mod timeouts;
 

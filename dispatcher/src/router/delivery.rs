@@ -1,0 +1,273 @@
+//! What an event does to its machine.
+
+use anyhow::Result;
+use creel_core::catch_panic;
+use creel_state::{Event, Outcome, State, TransitionError};
+
+use super::messages::{Change, Late, To};
+use super::routing::{Current, Id, Routing};
+use crate::context::EventContext;
+use crate::handler::MachineFailed;
+
+/// What is left to do for an event that was only lent.
+#[derive(PartialEq)]
+pub(super) enum Left {
+    Nothing,
+    /// It has to be [routed by value](Routing::route_owned).
+    NeedsValue,
+    Unfinished,
+}
+
+impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
+    /// Gives a lent event to its machine.
+    #[inline]
+    pub(super) fn route(&mut self, to: &To<I, E>, cx: &mut EventContext) -> Result<Left> {
+        self.home().counters.events[to.event.kind()].1.raise();
+        let routed = self.route_lent(&to.id, &to.event, false, cx);
+        routed.map_err(|error| error.context(MachineFailed(format!("{:?}", to.id))))
+    }
+
+    #[inline]
+    fn route_lent(
+        &mut self,
+        id: &I,
+        event: &E,
+        is_new: bool,
+        cx: &mut EventContext,
+    ) -> Result<Left> {
+        let Some(entity) = self.entities.get_mut(id) else { return self.create(id, event, cx) };
+        if entity.rare.as_ref().is_some_and(|rare| rare.has_failed) {
+            return Ok(Left::Unfinished);
+        }
+        let (from, table) = (entity.state, &self.table);
+        let fired = Self::fire(&self.current, id, from, || {
+            table.fire_ref(&mut entity.state, &mut entity.data, event, cx)
+        });
+        match fired {
+            // The usual case, without another look-up.
+            Ok(outcome)
+                if !is_new
+                    && entity.rare.is_none()
+                    && self.on_change.is_none()
+                    && !table.is_final(entity.state) =>
+            {
+                let to = entity.state;
+                if outcome == Outcome::Entered {
+                    let timeout = table.timeout_for(to, &entity.data);
+                    Self::set_timeout(
+                        &mut self.timeouts,
+                        self.home.as_ref(),
+                        id,
+                        &mut entity.deadline,
+                        timeout,
+                    );
+                }
+                if to != from {
+                    self.count(from, false);
+                    self.count(to, true);
+                }
+                Ok(Left::Nothing)
+            }
+            Err(Refusal::Postponed | Refusal::NeedsValue) => {
+                self.announce_if(is_new, id, cx).map(|()| Left::NeedsValue)
+            }
+            Err(Refusal::NoArc) => {
+                is_new.then(|| self.remove(id));
+                self.late(id, event, Some(from), cx).map(|()| Left::Nothing)
+            }
+            Err(Refusal::Failed(error)) => {
+                self.fail(id, from, is_new, error, cx).map(|()| Left::Nothing)
+            }
+            Ok(outcome) => {
+                let has_moved = self.after_fire(id, from, event.kind(), outcome, is_new, cx)?;
+                if has_moved {
+                    self.deliver_postponed(id, cx)?;
+                }
+                Ok(Left::Nothing)
+            }
+        }
+    }
+
+    #[inline]
+    fn fire(
+        current: &Option<Current<I, S>>,
+        id: &I,
+        state: S,
+        fire: impl FnOnce() -> Result<Outcome, TransitionError>,
+    ) -> Result<Outcome, Refusal> {
+        current.iter().for_each(|current| _ = current.lock().replace((id.clone(), state)));
+        let fired = catch_panic(fire);
+        current.iter().for_each(|current| _ = current.lock().take());
+        fired.map_err(Refusal::Failed)?.map_err(Refusal::of)
+    }
+
+    #[inline(never)]
+    fn create(&mut self, id: &I, event: &E, cx: &mut EventContext) -> Result<Left> {
+        let (kind, lingering) = (event.kind(), self.lingering.get(id).map(|(state, _)| *state));
+        let creator = self.creators.iter_mut().find(|(kinds, _)| kinds.contains(&kind));
+        let Some((_, create)) = creator.filter(|_| lingering.is_none()) else {
+            let is_ignored = lingering.is_some_and(|state| self.table.ignores(state, kind));
+            return if is_ignored {
+                Ok(Left::Nothing)
+            } else {
+                self.late(id, event, lingering, cx).map(|()| Left::Nothing)
+            };
+        };
+        let (restored, data) = create(id, event, cx)?;
+        self.insert(id, restored.unwrap_or(self.table.initial()), data, None);
+        match restored {
+            Some(state) if self.table.is_final(state) => {
+                self.finish(id, cx).map(|()| Left::Nothing)
+            }
+            Some(_) => Ok(Left::Nothing),
+            None => self.route_lent(id, event, true, cx),
+        }
+    }
+
+    /// Records an event that a machine has taken. True if that has changed the state of a machine that goes on.
+    fn after_fire(
+        &mut self,
+        id: &I,
+        from: S,
+        kind: usize,
+        outcome: Outcome,
+        is_new: bool,
+        cx: &mut EventContext,
+    ) -> Result<bool> {
+        let Some(entity) = self.entities.get_mut(id) else { return Ok(false) };
+        let to = entity.state;
+        if outcome == Outcome::Entered {
+            let timeout = self.table.timeout_for(to, &entity.data);
+            Self::set_timeout(
+                &mut self.timeouts,
+                self.home.as_ref(),
+                id,
+                &mut entity.deadline,
+                timeout,
+            );
+        }
+        self.count(from, false);
+        self.count(to, true);
+        if self.table.is_final(to) {
+            return self.finish(id, cx).map(|()| false);
+        }
+        self.announce_if(
+            is_new || outcome == Outcome::Entered || self.table.stays(from, kind),
+            id,
+            cx,
+        )?;
+        Ok(to != from)
+    }
+
+    fn announce_if(&mut self, has_changed: bool, id: &I, cx: &mut EventContext) -> Result<()> {
+        let entity = self.entities.get(id).filter(|_| has_changed && self.on_change.is_some());
+        let change = entity.map(|own| Change {
+            id,
+            state: own.state,
+            data: &own.data,
+            timeout: self.time_left(own),
+            is_gone: false,
+        });
+        change
+            .zip(self.on_change.as_mut())
+            .map_or(Ok(()), |(change, on_change)| on_change(change, cx))
+    }
+
+    fn finish(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
+        let Some((id, state, data)) = self.end(id, cx)? else { return Ok(()) };
+        self.let_linger(&id, state);
+        self.on_finish.as_mut().map_or(Ok(()), |on_finish| on_finish(id, state, data, cx))
+    }
+
+    #[cold]
+    fn late(&mut self, id: &I, event: &E, state: Option<S>, cx: &mut EventContext) -> Result<()> {
+        self.home().route_counters.late.raise();
+        (self.on_late)(Late { id, event, state }, cx)
+    }
+
+    /// A hook of a machine that was in state `from` has failed.
+    #[cold]
+    pub(super) fn fail(
+        &mut self,
+        id: &I,
+        from: S,
+        is_new: bool,
+        error: anyhow::Error,
+        cx: &mut EventContext,
+    ) -> Result<()> {
+        let logs_failures = self.home().logs_failures;
+        let Some(entity) = self.entities.get_mut(id) else { return Err(error) };
+        // A table's listener may have panicked after the change of state.
+        entity.state = from;
+        if self.on_error.is_none() {
+            match is_new {
+                true => drop(self.remove(id)),
+                false if !logs_failures => entity.rare.get_or_insert_default().has_failed = true,
+                false => {}
+            }
+            return Err(error);
+        }
+        self.home().route_counters.failed.raise();
+        let Some((id, state, data)) = self.end(id, cx)? else { return Ok(()) };
+        self.let_linger(&id, state);
+        self.on_error.as_mut().map_or(Ok(()), |on_error| on_error(id, state, data, error, cx))
+    }
+
+    /// Gives a machine an event that [needs it](Left::NeedsValue) by value, and counts that event.
+    pub(super) fn route_owned(&mut self, to: To<I, E>, cx: &mut EventContext) -> Result<()> {
+        let id = to.id.clone();
+        let routed = self.fire_owned(to, None, cx);
+        let routed = routed
+            .and_then(|has_moved| if has_moved { self.deliver_postponed(&id, cx) } else { Ok(()) });
+        routed.map_err(|error| error.context(MachineFailed(format!("{id:?}"))))
+    }
+
+    /// `place` is the event's key, if it has been postponed before. True if the state has changed.
+    pub(super) fn fire_owned(
+        &mut self,
+        To { id, event }: To<I, E>,
+        place: Option<u64>,
+        cx: &mut EventContext,
+    ) -> Result<bool> {
+        let Some(entity) = self.entities.get_mut(&id) else { return Ok(false) };
+        let (from, kind, table, mut event) = (entity.state, event.kind(), &self.table, Some(event));
+        let fired = Self::fire(&self.current, &id, from, || {
+            table.fire(&mut entity.state, &mut entity.data, &mut event, cx)
+        });
+        if let (Err(Refusal::Postponed), Some(event)) =
+            (&fired, event.take_if(|_| matches!(fired, Err(Refusal::Postponed))))
+        {
+            return self.postpone(To { id, event }, place, cx).map(|()| false);
+        }
+        self.home().route_counters.finished_later.raise();
+        match (fired, event) {
+            (Ok(outcome), _) => self.after_fire(&id, from, kind, outcome, false, cx),
+            (Err(Refusal::Failed(error)), _) => {
+                self.fail(&id, from, false, error, cx).map(|()| false)
+            }
+            (Err(_), event) => {
+                event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)).map(|()| false)
+            }
+        }
+    }
+}
+
+/// Why a machine has not taken an event.
+enum Refusal {
+    NoArc,
+    Postponed,
+    NeedsValue,
+    Failed(anyhow::Error),
+}
+
+impl Refusal {
+    #[cold]
+    fn of(error: TransitionError) -> Self {
+        match error {
+            TransitionError::MissingArc { .. } => Self::NoArc,
+            TransitionError::Postponed { .. } => Self::Postponed,
+            TransitionError::NeedsValue { .. } => Self::NeedsValue,
+            error => Self::Failed(error.into()),
+        }
+    }
+}

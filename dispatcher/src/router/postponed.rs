@@ -1,0 +1,83 @@
+//! Events that wait for their machine's state to change.
+
+use std::collections::VecDeque;
+
+use anyhow::{Result, anyhow};
+use creel_state::{Event, State};
+
+use super::messages::To;
+use super::routing::{Entity, Home, Id, Routing};
+use crate::context::EventContext;
+use crate::unfinished;
+
+impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
+    pub(super) fn postpone(
+        &mut self,
+        to: To<I, E>,
+        place: Option<u64>,
+        cx: &mut EventContext,
+    ) -> Result<()> {
+        let (Some(home), Some(entity)) = (&self.home, self.entities.get_mut(&to.id)) else {
+            return Ok(());
+        };
+        let (keys, mut inbox) =
+            (&mut entity.rare.get_or_insert_default().postponed, home.shared.inbox.lock());
+        if keys.len() >= self.max_postponed
+            || inbox.postponed.len() >= home.shared.parts.gate.ceiling()
+        {
+            drop(inbox);
+            let error = anyhow!(
+                "{} cannot be postponed: {} events are already",
+                to.event.kind_name(),
+                keys.len()
+            );
+            let (id, state) = (to.id.clone(), entity.state);
+            let failed = self.fail(&id, state, false, error, cx);
+            unfinished::give_kept(&self.home().shared, self.home().route, Box::new(to));
+            return failed;
+        }
+        inbox.ever_postponed += 1;
+        let key = place.unwrap_or(inbox.ever_postponed);
+        inbox.postponed.insert(key, (home.route, Box::new(to)));
+        keys.insert(keys.partition_point(|&other| other < key), key);
+        home.route_counters.postponed.raise();
+        Ok(())
+    }
+
+    /// After a change of state: tries each postponed event, and begins again after each further change.
+    pub(super) fn deliver_postponed(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
+        let mut tried = 0;
+        loop {
+            let Some(Entity { rare, .. }) = self.entities.get_mut(id) else { return Ok(()) };
+            rare.take_if(|rare| rare.postponed.is_empty() && !rare.has_failed);
+            let Some(keys) =
+                rare.as_mut().filter(|rare| !rare.has_failed).map(|rare| &mut rare.postponed)
+            else {
+                return Ok(());
+            };
+            let Some(key) = keys.remove(keys.partition_point(|&key| key <= tried)) else {
+                return Ok(());
+            };
+            tried = key;
+            if let Some(to) =
+                self.home().take_postponed(key).and_then(|event| event.downcast().ok())
+                && self.fire_owned(*to, Some(key), cx)?
+            {
+                tried = 0;
+            }
+        }
+    }
+}
+
+impl Home {
+    /// `None` if a stop has handed the event over.
+    fn take_postponed(&self, key: u64) -> Option<Box<dyn std::any::Any + Send>> {
+        self.route_counters.postponed.lower();
+        Some(self.shared.inbox.lock().postponed.remove(&key)?.1)
+    }
+
+    pub(super) fn give_up(&self, keys: &VecDeque<u64>) {
+        let events = keys.iter().filter_map(|&key| self.take_postponed(key));
+        events.for_each(|event| unfinished::give_kept(&self.shared, self.route, event));
+    }
+}
