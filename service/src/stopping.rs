@@ -7,9 +7,11 @@ use std::time::Duration;
 use creel_core::{Duty, catch_panic, wait_until};
 use creel_engine::LifeCycle;
 
+use crate::agenda::Agenda;
 use crate::error::Phase;
 use crate::idle::IdleWait;
 use crate::node::{EngineTiming, Hook, Life, Node, Record};
+use crate::operations::Operation;
 use crate::state::ServiceState;
 use crate::step::{Step, Steps};
 use crate::step_run::{InCharge, Locked, StepRun};
@@ -118,17 +120,13 @@ pub(crate) fn await_idle(
         return Duration::ZERO;
     };
     run.push_next(&mut agenda, run.node, Step::AwaitIdle(wait));
-    // A callback may be waiting for a halted engine's room, reply or job. No other runner is at work
-    // on an engine of this subtree, or on one whose own stop waits for this operation.
-    let own = agenda.operations.get(run.operation);
-    let (top, request) = (own.top.clone(), own.request);
+    // A callback may be waiting for a halted engine's room, reply or job.
     let wants = |node: &&Arc<Node>| {
-        let stop = node
-            .stopped_by()
-            .filter(|&stop| stop != request)
-            .and_then(|stop| agenda.operations.find(stop));
-        (node.is_within(&top) || stop.is_some_and(|stop| top.is_within(&stop.top)))
-            && node.engine().is_some_and(|own| own.wants_hand_over())
+        node.engine().is_some_and(|own| {
+            own.parts().gate.has_waiters()
+                && may_hand_over(&agenda, run.operation, node)
+                && own.wants_hand_over()
+        })
     };
     let wanted: Vec<_> =
         agenda.engines.iter().filter(|node| node.is_stopping()).filter(wants).cloned().collect();
@@ -138,12 +136,33 @@ pub(crate) fn await_idle(
     if wanted.is_empty() { next_look } else { Duration::ZERO }
 }
 
+/// Whether no other runner is at work on this stopping engine, or can be before this operation goes on.
+fn may_hand_over(Agenda { operations, .. }: &Agenda, operation: u64, engine: &Arc<Node>) -> bool {
+    let Some(own) = operations.find(operation) else { return false };
+    let stop = engine.stopped_by().and_then(|stop| operations.find(stop));
+    let waits_for_this = |other: &Operation| own.top.is_within(&other.top);
+    let is_at_work = |other: &Operation| {
+        let is_branch = other.request == own.request && engine.is_within(&other.top);
+        let running = other.running.iter().filter(|step| step.phase == Phase::Handover);
+        let next = other
+            .steps
+            .iter()
+            .take_while(|(_, step)| matches!(step, Step::HandOver { force: false }));
+        let mut handed_over = running.map(|step| &step.node).chain(next.map(|(node, _)| node));
+        (is_branch && !waits_for_this(other)) || handed_over.any(|node| Arc::ptr_eq(node, engine))
+    };
+    (engine.is_within(&own.top) || stop.is_some_and(waits_for_this))
+        && !operations.iter().any(|(_, other)| is_at_work(other))
+}
+
 pub(crate) fn hand_over<'a>(
     run: &StepRun<'a>,
     agenda: Locked<'a>,
     how: impl FnOnce(&LifeCycle),
 ) -> InCharge<'a> {
-    run.call(agenda, Phase::Handover, || catch_panic(|| _ = run.node.engine().as_ref().map(how)))
+    let code = || catch_panic(|| _ = run.node.engine().as_ref().map(how));
+    // Another runner may have kept off this engine meanwhile.
+    run.call(agenda, Phase::Handover, code).inspect(|_| run.tree.runtime.runner.notify())
 }
 
 pub(crate) fn stop<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
