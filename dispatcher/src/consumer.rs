@@ -1,6 +1,7 @@
 //! The logic of the dispatcher's thread, without the thread: a simulation steps the same code.
 
 use std::mem;
+use std::sync::Weak;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, SeqCst};
@@ -172,7 +173,8 @@ impl Consumer {
             revoked = mem::take(&mut inbox.revoked);
         });
         for tenant in revoked {
-            let Added { handlers, timers, locals, .. } = mem::take(&mut *tenant.added.lock());
+            let Added { handlers, queued, timers, locals, .. } =
+                mem::take(&mut *tenant.added.lock());
             for id in timers {
                 let (key, _, alarm) = shared.inbox.lock().timers.cancel(id);
                 alarm.into_iter().for_each(|alarm| unfinished::give_timer(shared, key, alarm));
@@ -186,6 +188,9 @@ impl Consumer {
                 if let Some(route) = self.routes.find(route).filter(|route| !route.has_handlers()) {
                     route.obstacles().is_holding = is_awaited;
                 }
+            }
+            for handler in queued.values().filter_map(Weak::upgrade) {
+                shared.parts.identity.dispose(handler.take());
             }
             for &index in &locals {
                 shared.parts.identity.dispose(self.cx.cursor.locals[index].take());

@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use creel_core::sync::MutexGuard;
+use creel_core::sync::{Mutex, MutexGuard};
 
 use crate::context::EventContext;
 use crate::control::{CONTROL, Control};
@@ -116,8 +116,11 @@ impl DispatcherHandle {
         } else {
             let (site, standing) = (Location::caller(), Standing::Open);
             inbox.handlers.insert(id, HandlerEntry { route, site, owns, standing });
-            if let Some(tenant) = &handler.guard.tenant {
+            let (tenant, queued) =
+                (handler.guard.tenant.clone(), Arc::new(Mutex::new(Some(handler))));
+            if let Some(tenant) = &tenant {
                 tenant.added.lock().handlers.insert(id);
+                tenant.added.lock().queued.insert(id, Arc::downgrade(&queued) as _);
                 self.shared.tenants.lock().insert(id, tenant.clone());
             }
             let entry = &mut inbox.routes[route as usize];
@@ -127,7 +130,9 @@ impl DispatcherHandle {
             inbox.update_directory(route);
             edit(&self.shared, inbox, move |routes| {
                 let route = routes.typed(route, &counters);
-                if !handler.guard.is_revoked() {
+                tenant.iter().for_each(|tenant| _ = tenant.added.lock().queued.remove(&id));
+                let handler = queued.lock().take();
+                if let Some(handler) = handler.filter(|handler| !handler.guard.is_revoked()) {
                     install(route, handler);
                 }
             });

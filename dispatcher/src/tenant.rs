@@ -1,6 +1,6 @@
 //! The handlers, timers and locals that one service has added to the dispatcher.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
@@ -17,9 +17,22 @@ pub(crate) struct Tenant {
     pub(crate) added: Mutex<Added>,
 }
 
+/// A handler on its way through the queue.
+pub(crate) trait Queued: Send + Sync {
+    fn take(&self) -> Option<Box<dyn Send>>;
+}
+
+impl<H: Send + 'static> Queued for Mutex<Option<H>> {
+    fn take(&self) -> Option<Box<dyn Send>> {
+        Some(Box::new(self.lock().take()?))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Added {
     pub(crate) handlers: BTreeSet<u64>,
+    /// Those of the handlers that have yet to be installed.
+    pub(crate) queued: BTreeMap<u64, Weak<dyn Queued>>,
     /// These include timers that have fired or been cancelled since the list was last pruned.
     pub(crate) timers: Vec<DeadlineKey>,
     pub(crate) timers_after_pruning: usize,
