@@ -203,7 +203,7 @@ impl Agenda {
                     if is_not_up && origin == Origin::SwitchedOn {
                         self.want_no_child(&supervisor);
                         supervisor
-                            .with_supervision(|own| own.start_failure = Some(failure.clone()));
+                            .with_supervision(|own| _ = own.start_failure.set(failure.clone()));
                     }
                     return self.replace(&node, &supervisor);
                 }

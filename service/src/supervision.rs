@@ -1,7 +1,7 @@
 //! A supervisor's rules, and its memory of failures.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use creel_core::{DeadlineKey, RetryPolicy, Tenancy, Time};
@@ -59,8 +59,8 @@ pub(crate) struct Supervision {
     pub(crate) next_try: Option<DeadlineKey>,
     pub(crate) restarts: u64,
     pub(crate) last_failure: Option<LastFailure>,
-    /// Why the last switch on did not bring a child up.
-    pub(crate) start_failure: Option<Failure>,
+    /// Why a switch on did not bring a child up. Those who wait for that share it.
+    pub(crate) start_failure: Arc<OnceLock<Failure>>,
     /// The engines that hold work for the next child, by their numbers.
     pub(crate) holding: BTreeMap<u64, Arc<dyn Tenancy>>,
     /// The sums of the engines that have been replaced, by path.

@@ -88,8 +88,10 @@ impl Switch {
         }
         let earlier = node.with_supervision(|own| {
             own.wants_child = true;
-            own.start_failure.take()
+            own.start_failure.get().is_some().then(|| std::mem::take(&mut own.start_failure))
         });
+        // The caller keeps its own, since a later `on` may come before it has looked.
+        let start_failure = node.with_supervision(|own| own.start_failure.clone());
         let origin = if waits { Origin::SwitchedOn } else { Origin::FirstBuilt };
         let operation = agenda.issue(node, [Step::Build(origin)], []);
         drop((agenda, earlier));
@@ -97,7 +99,7 @@ impl Switch {
             return Ok(());
         }
         tree.wait_for_operation(operation)?;
-        match node.with_supervision(|own| own.start_failure.clone()).flatten() {
+        match start_failure.and_then(|own| own.get().cloned()) {
             Some(failure) => wait_for_terms(tree, node).and(Err(failure.into())),
             None if node.is_stopping() => Err(node.failure().map_or_else(stopping, Into::into)),
             None => Ok(()),
