@@ -68,6 +68,10 @@ impl Executor for DispatcherEngine {
         let timers = inbox.timers.waiting.values().map(|alarm| alarm.route);
         let posted =
             inbox.batch.touched.iter().copied().chain(timers).filter(|&route| route != CONTROL);
+        // What was posted for a service that has ended since is unfinished, and no mistake.
+        let ended = inbox.revoked.iter().flat_map(|tenant| tenant.added.lock().handlers.clone());
+        let ended: Vec<_> = ended.filter_map(|id| Some(inbox.handlers.get(&id)?.route)).collect();
+        let posted = posted.filter(|route| !ended.contains(route));
         let entries = posted.map(|route| &inbox.routes[route as usize]);
         if let Some(entry) = { entries }.find(|entry| entry.handlers == 0 && entry.hold.is_none()) {
             return Err(NoHandler { event_type: entry.counters.name }.into());
