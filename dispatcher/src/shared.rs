@@ -137,7 +137,7 @@ impl Shared {
     /// `route` is the type's route, where the caller knows it.
     #[inline]
     pub(crate) fn post<E: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         event: E,
         route: Option<u32>,
         wait: Wait,
@@ -157,7 +157,7 @@ impl Shared {
     }
 
     pub(crate) fn post_all<E: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         mut events: Vec<E>,
         wait: Wait,
     ) -> Result<(), Refused<Vec<E>>> {
@@ -177,7 +177,7 @@ impl Shared {
 
     /// Posts an event, and has the consumer set `handled` right after it.
     pub(crate) fn post_marked<E: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         event: E,
         handled: &Arc<AtomicBool>,
         wait: Wait,
@@ -191,7 +191,7 @@ impl Shared {
     /// Posts `count` events of type `E`, which `push` takes out of `value`.
     #[inline(never)]
     fn post_checked<E: Send + 'static, T>(
-        &self,
+        self: &Arc<Self>,
         inbox: MutexGuard<'_, Inbox>,
         value: T,
         count: usize,
@@ -200,16 +200,8 @@ impl Shared {
     ) -> Result<(), Refused<T>> {
         let mut locked = Some(inbox);
         let room_needs = || -> NeedsFn {
-            let (inbox, capacity) = (self.inbox.lock(), self.parts.gate.capacity());
-            let is_held = inbox
-                .known_route::<E>()
-                .is_some_and(|route| inbox.routes[route as usize].hold.is_some());
-            // Only a successor makes room among held events, and it may be waiting for the poster.
-            let needs = match is_held && inbox.holds.len + count > capacity {
-                true => Needs::Any(Vec::new()),
-                false => self.consumer_needs(),
-            };
-            Box::new(move || needs.clone())
+            let own = self.clone();
+            Box::new(move || own.room_needs::<E>(count))
         };
         let attempt = |value, admission: Admission<'_>| {
             let mut inbox = locked.take().unwrap_or_else(|| self.inbox.lock());
@@ -225,6 +217,19 @@ impl Shared {
         };
         let admitted = self.parts.gate.admit(type_name::<E>(), value, wait, room_needs, attempt);
         admitted.inspect_err(|_| self.count::<E>(|route| route.refused += 1))
+    }
+
+    /// What a wait for room needs just now. That changes as the consumer moves events into a hold.
+    fn room_needs<E: 'static>(&self, count: usize) -> Needs {
+        let inbox = self.inbox.lock();
+        let is_held = inbox
+            .known_route::<E>()
+            .is_some_and(|route| inbox.routes[route as usize].hold.is_some());
+        // Only a successor makes room among held events, and it may be waiting for the poster.
+        match is_held && inbox.holds.len + count > self.parts.gate.capacity() {
+            true => Needs::Any(Vec::new()),
+            false => self.consumer_needs(),
+        }
     }
 
     fn check_room<E: 'static>(
