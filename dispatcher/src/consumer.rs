@@ -175,9 +175,12 @@ impl Consumer {
         for tenant in revoked {
             let Added { handlers, queued, timers, locals, .. } =
                 mem::take(&mut *tenant.added.lock());
+            let callbacks = shared.inbox.lock().on_unfinished.clone();
             for id in timers {
                 let (key, _, alarm) = shared.inbox.lock().timers.cancel(id);
-                alarm.into_iter().for_each(|alarm| unfinished::give_timer(shared, key, alarm));
+                alarm
+                    .into_iter()
+                    .for_each(|alarm| unfinished::give_timer(shared, key, alarm, &callbacks));
             }
             for id in handlers {
                 let Some(route) = shared.inbox.lock().handlers.get(&id).map(|own| own.route) else {

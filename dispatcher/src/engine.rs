@@ -131,9 +131,11 @@ impl Executor for DispatcherEngine {
         if identity.is_simulated() {
             self.consumer.lock().iter_mut().for_each(|consumer| consumer.give_back());
         }
-        unfinished::hand_over_events(&self.shared);
+        // A hand-over that is left behind still has its callbacks when it goes on.
+        let callbacks = self.shared.inbox.lock().on_unfinished.clone();
+        unfinished::hand_over_events(&self.shared, &callbacks);
         if life.is_closed() {
-            unfinished::hand_over_timers(&self.shared);
+            unfinished::hand_over_timers(&self.shared, &callbacks);
         }
     }
 

@@ -50,7 +50,8 @@ impl Timer {
         let alarm = Box::new(Alarm { route, kind, cause: Cause::current(), source: source(value) });
         if tenant.as_ref().is_some_and(|tenant| tenant.is_revoked()) {
             drop(inbox);
-            unfinished::give_timer(shared, id, alarm);
+            let callbacks = shared.inbox.lock().on_unfinished.clone();
+            unfinished::give_timer(shared, id, alarm, &callbacks);
         } else if shared.parts.life.stage() == Stage::Open {
             tenant.iter().for_each(|tenant| inbox.note_timer(tenant, id));
             let is_first = time < inbox.timers.waiting.next_time();

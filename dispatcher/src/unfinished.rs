@@ -21,7 +21,7 @@ pub(crate) fn give(shared: &Shared, event: Box<dyn Any + Send>, callbacks: &OnUn
 }
 
 /// Hands over, in order, the events of a halted dispatcher that are not in its consumer's hand.
-pub(crate) fn hand_over_events(shared: &Shared) {
+pub(crate) fn hand_over_events(shared: &Shared, callbacks: &OnUnfinished) {
     let mut inbox = shared.inbox.lock();
     let backlog = mem::take(&mut *shared.backlog.lock());
     inbox.taken_back += backlog.returned.len + backlog.queue.len;
@@ -39,9 +39,8 @@ pub(crate) fn hand_over_events(shared: &Shared) {
         inbox.routes[event.route as usize].reported += 1;
         inbox.has_handed_over = true;
     }
-    let callbacks = inbox.on_unfinished.clone();
     drop(inbox);
-    held.into_iter().for_each(|held| give(shared, held.event, &callbacks));
+    held.into_iter().for_each(|held| give(shared, held.event, callbacks));
     // A cancelled timer has taken up room too, and reaches no callback that would announce it.
     if queues.iter().any(|queue| queue.len > 0) {
         shared.parts.life.changed.notify();
@@ -51,10 +50,10 @@ pub(crate) fn hand_over_events(shared: &Shared) {
             match item.downcast::<Control>().map(|control| *control) {
                 Ok(Control::Timer(key)) => {
                     let alarm = shared.inbox.lock().timers.due.remove(&key);
-                    alarm.into_iter().for_each(|alarm| give_due(shared, alarm, &callbacks));
+                    alarm.into_iter().for_each(|alarm| give_due(shared, alarm, callbacks));
                 }
                 Ok(control) => shared.parts.handover.give(control, None::<fn(_) -> _>),
-                Err(event) => give(shared, event, &callbacks),
+                Err(event) => give(shared, event, callbacks),
             }
         }
     }
@@ -83,23 +82,24 @@ pub(crate) fn stop_timers(inbox: &mut Inbox) -> Vec<Box<Alarm>> {
 }
 
 /// Hands over the timers of a closed dispatcher, the earliest first.
-pub(crate) fn hand_over_timers(shared: &Shared) {
+pub(crate) fn hand_over_timers(shared: &Shared, callbacks: &OnUnfinished) {
     let mut inbox = shared.inbox.lock();
     let unwanted = stop_timers(&mut inbox);
     let (due, stopped) = (mem::take(&mut inbox.timers.due), mem::take(&mut inbox.timers.stopped));
-    let callbacks = inbox.on_unfinished.clone();
     drop(inbox);
     unwanted.into_iter().for_each(|alarm| shared.parts.identity.dispose(alarm));
-    due.into_values().for_each(|alarm| give_due(shared, alarm, &callbacks));
-    stopped.into_iter().for_each(|(key, alarm)| give_timer(shared, key, alarm));
+    due.into_values().for_each(|alarm| give_due(shared, alarm, callbacks));
+    stopped.into_iter().for_each(|(key, alarm)| give_timer(shared, key, alarm, callbacks));
 }
 
 /// Counts a timer that will not fire as cancelled, and gives it to its callback if it has one.
-pub(crate) fn give_timer(shared: &Shared, key: DeadlineKey, mut alarm: Box<Alarm>) {
-    let mut inbox = shared.inbox.lock();
-    inbox.count_cancelled(&alarm);
-    let callbacks = inbox.on_unfinished.clone();
-    drop(inbox);
+pub(crate) fn give_timer(
+    shared: &Shared,
+    key: DeadlineKey,
+    mut alarm: Box<Alarm>,
+    callbacks: &OnUnfinished,
+) {
+    shared.inbox.lock().count_cancelled(&alarm);
     let callback = alarm.source.event_type().and_then(|of| callbacks.timers.get(of));
     if let Some((callback, event)) =
         callback.and_then(|callback| Some((callback, alarm.source.take_event()?)))
