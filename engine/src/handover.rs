@@ -32,6 +32,8 @@ struct Tally {
     lost_state: u64,
     errors: u64,
     first_error: Option<anyhow::Error>,
+    /// Nobody will take `first_error` any more.
+    is_over: bool,
 }
 
 impl Handover {
@@ -62,14 +64,14 @@ impl Handover {
         let mut tally = self.tally.lock();
         tally.lost_state += lost_state;
         tally.errors += 1;
-        let errors = tally.errors;
-        if errors == 1 && self.life.is_stopping() {
+        let (errors, is_first) = (tally.errors, tally.errors == 1 && !tally.is_over);
+        if is_first && self.life.is_stopping() {
             tally.first_error = Some(error);
             return;
         }
         drop(tally);
         let identity = &self.life.identity;
-        if errors == 1 {
+        if is_first {
             return identity.fail(error.context(Unfinished { count: 1 }));
         } else if errors <= MAX_LOGGED {
             log_error!("`{}`: {error:#}", identity.path());
@@ -91,9 +93,10 @@ impl Handover {
     }
 
     /// The error for what callbacks have failed to save since [`count`](Self::count). Routers hand
-    /// their machines over only then, as they are dropped.
-    pub(crate) fn count_late(&self) -> Option<anyhow::Error> {
+    /// their machines over only then, as they are dropped. After the last call, errors are logged.
+    pub(crate) fn count_late(&self, is_last: bool) -> Option<anyhow::Error> {
         let mut tally = self.tally.lock();
+        tally.is_over |= is_last;
         let error = tally.first_error.take()?;
         Some(error.context(Unfinished { count: std::mem::take(&mut tally.errors) }))
     }

@@ -236,11 +236,12 @@ impl Drop for Hold {
         if is_counted {
             engine.hand_over(true);
         }
-        if parts.holders.fetch_sub(1, SeqCst) == 1 {
+        let is_last = parts.holders.fetch_sub(1, SeqCst) == 1;
+        if is_last {
             engine.hand_over(true);
             parts.identity.guard("a destructor", || catch_panic(|| engine.0.release()));
         }
-        if let Some(error) = is_counted.then(|| parts.handover.count_late()).flatten() {
+        if let Some(error) = is_counted.then(|| parts.handover.count_late(is_last)).flatten() {
             parts.identity.fail(error);
         }
     }
