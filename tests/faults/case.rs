@@ -37,13 +37,16 @@ pub(crate) struct Record {
     pub(crate) hanging: usize,
     /// How many slow calls are running.
     pub(crate) slow: usize,
-    /// Counts the visits of sites, apart from those that a periodic timer makes.
+    /// Counts the visits of sites, apart from those that a periodic timer makes, and a blocked
+    /// submitter, which compares its key again whenever another case wakes all waits.
     pub(crate) progress: u64,
     pub(crate) fired: Vec<Fired>,
     /// The errors and panics that the test's own callbacks and calls were given.
     pub(crate) handled: String,
     /// The hooks that each plain service has entered.
     pub(crate) hooks: Vec<Vec<Site>>,
+    /// What has run at the same time, and may not unless a deadline has passed.
+    pub(crate) overlaps: Vec<&'static str>,
     pub(crate) values: BTreeMap<Site, i64>,
     /// The names of the living threads of the tree that have run a callback.
     pub(crate) threads: HashMap<ThreadId, String>,
@@ -152,7 +155,8 @@ impl Case {
     fn inject(self: &Arc<Self>, site: Site, can_fail: bool) -> Option<String> {
         let current = thread::current();
         let mut record = self.record();
-        record.progress += u64::from(!matches!(site, Site::TimerFunction | Site::DropEvent));
+        let is_idling = matches!(site, Site::TimerFunction | Site::DropEvent | Site::KeyEq);
+        record.progress += u64::from(!is_idling);
         let writes_log = current.name() == Some("creel:log");
         // Only creel's threads have names.
         if let Some(name) = current.name().filter(|_| !writes_log)

@@ -21,10 +21,10 @@ struct Take;
 struct Quit;
 events! { enum LeaseEvent { Take, Quit } }
 
-struct Tick(#[expect(dead_code, reason = "it is there to be dropped")] Tracked);
+pub(crate) struct Tick(#[expect(dead_code, reason = "it is there to be dropped")] Tracked);
 
 /// The event of a timer that fires once.
-struct Timed(Item);
+pub(crate) struct Timed(pub(crate) Item);
 
 fn router(case: &Arc<Case>, ledger: &Ledger) -> Router<Key, Lease, LeaseEvent, Tracked> {
     let table = Table::<Lease, LeaseEvent, Tracked, EventContext>::builder(Lease::New)
@@ -54,7 +54,12 @@ fn router(case: &Arc<Case>, ledger: &Ledger) -> Router<Key, Lease, LeaseEvent, T
         })
 }
 
-fn engine(case: &Arc<Case>, name: &str, ledger: &Ledger, saves: bool) -> AsyncDispatcher {
+pub(crate) fn engine(
+    case: &Arc<Case>,
+    name: &str,
+    ledger: &Ledger,
+    saves: bool,
+) -> AsyncDispatcher {
     let capacity = 1 + case.pick(4) + case.backlog(Kind::Dispatcher);
     let saver = || {
         let own = case.track(Site::DropCallback);
@@ -82,7 +87,33 @@ fn engine(case: &Arc<Case>, name: &str, ledger: &Ledger, saves: bool) -> AsyncDi
     if case.discards() { builder.discard_on_stop() } else { builder }.build()
 }
 
-fn set_timer(case: &Arc<Case>, events: &DispatcherHandle, ledger: &Ledger) {
+pub(crate) fn post(
+    case: &Arc<Case>,
+    events: &DispatcherHandle,
+    ledger: &Ledger,
+    hops: u8,
+    patience: Option<Duration>,
+) {
+    let item = case.item(Site::DropEvent, hops);
+    let id = item.id;
+    let outcome = match patience {
+        None => events.try_post(item),
+        Some(timeout) => events.post_timeout(item, timeout),
+    };
+    ledger.submitted(id, outcome);
+}
+
+/// The timer is refused if its service has been stopped already.
+pub(crate) fn set_ticks(case: &Arc<Case>, events: &DispatcherHandle) {
+    let own = case.track(Site::DropCallback);
+    let tick = move || {
+        own.case().pass(Site::TimerFunction);
+        Tick(own.case().track(Site::DropEvent))
+    };
+    drop(events.post_every(Duration::from_millis(3), tick));
+}
+
+pub(crate) fn set_timer(case: &Arc<Case>, events: &DispatcherHandle, ledger: &Ledger) {
     let (item, is_far) = (case.item(Site::DropEvent, 0), case.one_in(3));
     let id = item.id;
     ledger.set_terms(id, |terms| (terms.is_timer, terms.is_far) = (true, is_far));
@@ -144,26 +175,11 @@ pub(crate) fn dispatcher(case: &Arc<Case>, name: String) -> (Box<dyn Service>, P
         Ok(())
     });
     events.on(|_: &Tick, _| Ok(()));
-    let own = case.track(Site::DropCallback);
-    let tick = move || {
-        own.case().pass(Site::TimerFunction);
-        Tick(own.case().track(Site::DropEvent))
-    };
-    events.post_every(Duration::from_millis(3), tick).unwrap();
+    set_ticks(case, &events);
 
     let (case, counts, handle) = (case.clone(), ledger.clone(), events.clone());
     let send = move |call| {
-        let post = |hops, patience| {
-            let item = case.item(Site::DropEvent, hops);
-            let id = item.id;
-            counts.submitted(
-                id,
-                match patience {
-                    None => events.try_post(item),
-                    Some(timeout) => events.post_timeout(item, timeout),
-                },
-            );
-        };
+        let post = |hops, patience| post(&case, &events, &counts, hops, patience);
         let Call::Any(hops) = call else { return post(0, None) };
         let route = |event| drop(events.post(To::<_, LeaseEvent> { id: Key::any(&case), event }));
         match (case.pick(12), case.patience()) {

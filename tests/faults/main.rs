@@ -22,6 +22,8 @@ mod releases;
 mod run;
 mod scheduler;
 mod tasks;
+mod tenants;
+mod terms;
 mod tracked;
 mod tree;
 mod waits;

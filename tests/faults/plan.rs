@@ -17,7 +17,7 @@ macro_rules! sites {
 sites! {
     Init, Start, Drain, Stop, Thread, Listener, Factory, Logger,
     Handler, OwningHandler, LoggingHandler, RouterCreate, RouterHook, RouterLate, RouterFinish,
-    TimerFunction,
+    TimerFunction, TenantHook, TenantHandler,
     ExecuteProcessor, OnError, DelayProcessor, Merge, OnGiveUp, OnExpire, OnUnfinished,
     KeyHash, KeyEq, KeyClone,
     Job, HandOff, Completion, OnComplete, JobListener, GroupFactory,
@@ -35,6 +35,8 @@ pub(crate) enum Kind {
     Scheduler,
     Plain,
     Supervisor,
+    /// A dispatcher, and a supervisor whose children add handlers to it.
+    House,
 }
 
 pub(crate) const ENGINES: [Kind; 5] =
@@ -46,6 +48,7 @@ impl Site {
         use Site::*;
         match self {
             Init | Start | Drain | Stop | Thread | DropService => Kind::Plain,
+            TenantHook | TenantHandler => Kind::House,
             Factory => Kind::Supervisor,
             Handler | OwningHandler | LoggingHandler | RouterCreate | RouterHook | RouterLate
             | RouterFinish | TimerFunction | DropHandler | DropMachine | DropEvent => {
@@ -113,7 +116,7 @@ pub(crate) struct Injection {
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
     pub(crate) injections: Vec<Injection>,
-    /// The kinds of services that the injections need, and at times a supervisor.
+    /// The kinds of services that the injections need, and at times supervisors.
     pub(crate) kinds: Vec<Kind>,
     /// How many items each engine of those kinds is given before the start.
     pub(crate) backlog: usize,
@@ -157,6 +160,7 @@ impl Plan {
         let is_tight = rng.u8(..if is_slow { 2 } else { 8 }) == 0;
         let mut kinds: Vec<_> = chosen.iter().map(|(site, _)| site.needs(rng)).collect();
         kinds.extend((rng.u8(..4) == 0).then_some(Kind::Supervisor));
+        kinds.extend((rng.u8(..3) == 0).then_some(Kind::House));
         let injection = |(site, fault)| Injection {
             site,
             fault,

@@ -28,6 +28,7 @@ pub(crate) fn case(seed: u64) -> Result<Vec<Fired>> {
     let checked = live(&case, tree, &mut verdict).and_then(|()| {
         let record = case.record();
         checks::hooks_run_once_and_in_order(&record)?;
+        ensure!(record.overlaps.is_empty() || verdict.overran(), "overlap: {:?}", record.overlaps);
         checks::no_fault_is_lost(&record, &verdict)?;
         checks::no_failure_is_made_up(&verdict, plan.budget < AMPLE_BUDGET)
     });

@@ -9,7 +9,7 @@ use creel::{CompositeService, Service, ServiceContext, StopToken, Supervisor};
 use crate::case::Case;
 use crate::plan::{ENGINES, Kind, Site};
 use crate::tracked::Tracked;
-use crate::{dispatcher, scheduler, tasks};
+use crate::{dispatcher, scheduler, tasks, tenants};
 
 impl Case {
     fn is_planned(&self, site: Site) -> bool {
@@ -92,7 +92,7 @@ impl Service for Witness {
     }
 }
 
-fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
+pub(crate) fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
     // No two have the same name, so a thread's name says whose it is.
     static NUMBER: AtomicUsize = AtomicUsize::new(0);
     let name = format!("{kind:?}{}", NUMBER.fetch_add(1, Ordering::Relaxed));
@@ -102,6 +102,7 @@ fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
         Kind::Delay => tasks::delay(case, name),
         Kind::Monitor => tasks::monitor(case, name),
         Kind::Scheduler => scheduler::scheduler(case, name),
+        Kind::House => tenants::house(case, name),
         Kind::Plain => {
             let number = case.change(|record| {
                 record.hooks.push(Vec::new());
@@ -114,7 +115,7 @@ fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
             let kinds = [(); 2].map(|()| any_leaf(case));
             let factory = move || {
                 own.case().pass(Site::Factory);
-                composite(own.case(), CompositeService::new("child"), &kinds)
+                composite(own.case(), in_any_order(own.case(), "child"), &kinds)
             };
             let supervisor = Supervisor::new(name, factory).backoff(case.moment(), case.moment());
             return Box::new(supervisor.budget(case.pick(3) as u32, Duration::MAX));
@@ -124,7 +125,13 @@ fn service(case: &Arc<Case>, kind: Kind) -> Box<dyn Service> {
     engine
 }
 
-fn any_leaf(case: &Case) -> Kind {
+/// A composite whose children are independent at times.
+pub(crate) fn in_any_order(case: &Case, name: &str) -> CompositeService {
+    let composite = CompositeService::new(name);
+    if case.one_in(3) { composite.independent() } else { composite }
+}
+
+pub(crate) fn any_leaf(case: &Case) -> Kind {
     ENGINES.get(case.pick(ENGINES.len() + 2)).copied().unwrap_or(Kind::Plain)
 }
 
@@ -135,7 +142,7 @@ fn composite(case: &Arc<Case>, parent: CompositeService, kinds: &[Kind]) -> Comp
     if nested.is_empty() {
         parent
     } else {
-        parent.with(composite(case, CompositeService::new("nested"), nested))
+        parent.with(composite(case, in_any_order(case, "nested"), nested))
     }
 }
 
