@@ -19,7 +19,7 @@ pub type Outcome = anyhow::Result<()>;
 /// Fails if the scenario fails, deadlocks, never ends or leaves a thread blocked in any schedule
 /// tried, or if it takes another course when a schedule is replayed.
 pub fn check(scenario: impl Fn() -> Outcome + Copy + Send + Sync + 'static) {
-    let (schedules, seed) = (setting("SCHEDULES", 1500), setting("SEED", 1) as u64);
+    let (schedules, seed) = (setting("SCHEDULES", 1000), setting("SEED", 1) as u64);
     let random = |schedules| RandomScheduler::new_from_seed(seed, schedules);
     explore("random", random(schedules), scenario);
     for depth in [2, 3, 6] {

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use creel::{AsyncDispatcher, DelayEngine, Phase, Service, ServiceHandle};
+use creel_engine::LifeCycle;
 
 use crate::harness::{Hook, Log, Outcome, check, check_each, root, spawn, start};
 use crate::subject::{KINDS, Kind, Setup};
@@ -110,7 +111,7 @@ fn an_engine_that_has_run_something_is_not_idle_with_the_same_number() {
     check(|| {
         let (dispatcher, log) = (AsyncDispatcher::new("events"), Log::new());
         let (events, engine, seen) = (dispatcher.handle(), dispatcher.engine(), log.clone());
-        let engine = engine.expect("a dispatcher is an engine");
+        let engine = LifeCycle::new(engine.expect("a dispatcher is an engine"));
         events.on(move |&n: &u32, _| {
             seen.push(n);
             Ok(())
