@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::mem;
+use std::sync::Weak;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, SeqCst};
@@ -255,10 +256,14 @@ impl Consumer {
             revoked = mem::take(&mut inbox.revoked);
         });
         for tenant in revoked {
-            let Added { handlers, timers, locals, .. } = mem::take(&mut *tenant.added.lock());
+            let Added { handlers, queued, timers, locals, .. } =
+                mem::take(&mut *tenant.added.lock());
+            let callbacks = shared.inbox.lock().on_unfinished.clone();
             for id in timers {
                 let (key, _, alarm) = shared.inbox.lock().timers.cancel(id);
-                alarm.into_iter().for_each(|alarm| unfinished::give_timer(shared, key, alarm));
+                alarm
+                    .into_iter()
+                    .for_each(|alarm| unfinished::give_timer(shared, key, alarm, &callbacks));
             }
             for id in handlers {
                 let Some(route) = shared.inbox.lock().handlers.get(&id).map(|own| own.route) else {
@@ -269,6 +274,9 @@ impl Consumer {
                 if let Some(route) = self.routes.find(route).filter(|route| !route.has_handlers()) {
                     route.obstacles().is_holding = is_awaited;
                 }
+            }
+            for handler in queued.values().filter_map(Weak::upgrade) {
+                shared.parts.identity.dispose(handler.take());
             }
             for index in locals {
                 shared.inbox.lock().locals.remove(&index);
