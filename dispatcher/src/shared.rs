@@ -251,19 +251,6 @@ impl Shared {
         }
     }
 
-    /// What a wait for room needs just now. That changes as the consumer moves events into a hold.
-    fn room_needs<E: 'static>(&self, count: usize) -> Needs {
-        let inbox = self.inbox.lock();
-        let is_held = inbox
-            .known_route::<E>()
-            .is_some_and(|route| inbox.routes[route as usize].hold.is_some());
-        // Only a successor makes room among held events, and it may be waiting for the poster.
-        match is_held && inbox.holds.len + count > self.parts.gate.capacity() {
-            true => Needs::Any(Vec::new()),
-            false => self.consumer_needs(),
-        }
-    }
-
     fn check_room<E: 'static>(
         &self,
         inbox: &mut Inbox,
