@@ -27,8 +27,12 @@ enum StepOutcome {
 /// Spawns the runner that has been given this number.
 pub(crate) fn spawn(tree: &Arc<Tree>, runner: u64) -> Result<(), ServiceError> {
     let (mut threads, own) = (tree.threads.lock(), tree.clone());
-    threads.runners.retain(|_, other| !other.is_finished());
-    let thread = threads::spawn(tree.thread_name("runner"), move || run(&own, runner))?;
+    // Their thread-locals may still be being dropped. Whoever joins the new runner waits for that too.
+    let ended: Vec<_> = threads.runners.extract_if(.., |_, other| other.is_finished()).collect();
+    let thread = threads::spawn(tree.thread_name("runner"), move || {
+        run(&own, runner);
+        ended.into_iter().for_each(|(_, other)| _ = other.join());
+    })?;
     threads.runners.insert(runner, thread);
     Ok(())
 }
