@@ -38,7 +38,7 @@ pub(crate) struct Record {
     /// How many slow calls are running.
     pub(crate) slow: usize,
     /// Counts the visits of sites, apart from those that a periodic timer makes, and a blocked
-    /// submitter, which compares its key again whenever another case wakes all waits.
+    /// submitter, which tries again whenever another case wakes all waits.
     pub(crate) progress: u64,
     pub(crate) fired: Vec<Fired>,
     /// The errors and panics that the test's own callbacks and calls were given.
@@ -155,7 +155,10 @@ impl Case {
     fn inject(self: &Arc<Self>, site: Site, can_fail: bool) -> Option<String> {
         let current = thread::current();
         let mut record = self.record();
-        let is_idling = matches!(site, Site::TimerFunction | Site::DropEvent | Site::KeyEq);
+        let is_idling = matches!(
+            site,
+            Site::TimerFunction | Site::DropEvent | Site::KeyEq | Site::GroupFactory
+        );
         record.progress += u64::from(!is_idling);
         let writes_log = current.name() == Some("creel:log");
         // Only creel's threads have names.
