@@ -8,6 +8,7 @@ mod machines;
 mod programs;
 mod scheduler;
 mod services;
+mod sweep;
 mod testkit;
 mod timers;
 
@@ -85,6 +86,7 @@ fn rows(hadoop: &Hadoop) -> Vec<Row> {
         execute(),
         scheduler(),
         testkit(),
+        sweep(),
         programs(),
     ];
     areas.into_iter().flatten().collect()
