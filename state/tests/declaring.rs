@@ -149,6 +149,6 @@ fn a_kind_without_its_payload_is_an_error_that_says_so() {
         anyhow::Error::from(table.machine(String::new()).fire(Raw(1), &mut ()).unwrap_err());
     assert_eq!(
         error.root_cause().to_string(),
-        "Kinds::payload gave None for an event of its own kind"
+        "Kinds gave no payload for an event of its own kind"
     );
 }

@@ -32,7 +32,10 @@ fn retries_back_off_up_to_the_cap_and_end_with_the_last_error() {
 
 #[test]
 fn a_backoff_frees_the_slot_and_the_retry_goes_ahead_of_later_jobs() {
-    let ((sim, jobs), outside, log) = (simulated(serial()), Outside::new(), Log::new());
+    let two_slots = scheduler().group_limits(|_| creel::GroupLimits::default().max_running(2));
+    let ((sim, jobs), outside, log) = (simulated(two_slots), Outside::new(), Log::new());
+    let keeps_a_slot = Outside::new();
+    jobs.submit_job(keeps_a_slot.job("default")).unwrap();
     let attempts = log.clone();
     let retried = Job::retrying(RetryPolicy::default(), move |cx| {
         attempts.push("attempt");

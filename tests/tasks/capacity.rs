@@ -20,7 +20,7 @@ fn the_task_engines_are_bounded_by_default() {
 
 #[test]
 fn a_full_execute_engine_refuses_or_waits_as_asked() {
-    let engine = ExecuteEngine::builder("execute").capacity(2);
+    let engine = ExecuteEngine::builder("execute").capacity(2).workers(2);
     let (tasks, first, second) = (engine.handle(), Hold::new(), Hold::new());
     let tree = started(engine.processor(|_: &char, hold: Hold| held(&hold)).build());
     tasks.submit('a', first.clone()).unwrap();
@@ -70,7 +70,7 @@ fn a_cancel_makes_room_for_a_waiting_key() {
 
 #[test]
 fn a_stop_wakes_a_blocked_submitter_with_a_refusal() {
-    let engine = ExecuteEngine::builder("execute").capacity(1);
+    let engine = ExecuteEngine::builder("execute").capacity(1).workers(1);
     let (tasks, hold) = (engine.handle(), Hold::new());
     let tree = started(engine.processor(|_: &char, hold: Hold| held(&hold)).build());
     tasks.submit('a', hold.clone()).unwrap();

@@ -4,17 +4,19 @@ use std::time::Duration;
 
 use creel::{Panic, RetryPolicy};
 
-use crate::support::{Rig, appending, counts, ms};
+use crate::support::{Rig, appending, counts, exact_backoff, ms};
 
 #[test]
 fn by_default_the_backoff_doubles_up_to_a_cap_and_never_gives_up() {
-    let rig = Rig::new(appending);
+    let rig = Rig::with_seed(0, appending);
     rig.fail('a', 500);
     rig.put('a', 1, 0);
     let times = rig.times_after(500 * 30_000);
     let gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
-    assert_eq!(gaps[..9], [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600]);
-    assert_eq!(gaps[9..], [30_000; 491]);
+    let longest =
+        [100, 200, 400, 800, 1600, 3200, 6400, 12_800, 25_600].into_iter().chain([30_000; 491]);
+    assert!(gaps.iter().zip(longest).all(|(gap, longest)| (longest / 2..=longest).contains(gap)));
+    assert_eq!(gaps.len(), 500);
     assert_eq!((counts(rig.status()), rig.status().totals.failed), ([1, 0, 0, 0, 0], 500));
 }
 
@@ -72,7 +74,7 @@ fn success_resets_the_backoff() {
 
 #[test]
 fn at_the_limit_the_callback_gets_the_task_and_a_newer_one_still_runs() {
-    let rig = Rig::new(|builder| builder.retry(RetryPolicy::default().max_retries(2)));
+    let rig = Rig::new(|builder| builder.retry(exact_backoff().max_retries(2)));
     rig.fail('a', 3);
     rig.put('a', 1, 0);
     assert_eq!(rig.times_after(299), [0, 100]);

@@ -13,7 +13,7 @@ use crate::common::{Hold, Log};
 
 pub(crate) const NOW: Duration = Duration::ZERO;
 /// A delay that no test waits out, and that is within the default budget of a stop.
-pub(crate) const SOON: Duration = Duration::from_secs(24);
+pub(crate) const SOON: Duration = Duration::from_secs(12);
 pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
 pub(crate) fn ms(millis: u64) -> Duration {
@@ -110,7 +110,7 @@ pub(crate) fn appending(builder: Builder) -> Builder {
 impl Rig {
     /// With one worker, so that keys run in the order of their deadlines.
     pub(crate) fn new(configure: impl FnOnce(Builder) -> Builder) -> Self {
-        Self::with_seed(0, |builder| configure(builder.workers(1)))
+        Self::with_seed(0, |builder| configure(builder.workers(1).retry(exact_backoff())))
     }
 
     pub(crate) fn with_seed(seed: u64, configure: impl FnOnce(Builder) -> Builder) -> Self {
@@ -184,4 +184,9 @@ impl Deref for Rig {
     fn deref(&self) -> &Handle {
         &self.handle
     }
+}
+
+/// The default policy, without its jitter.
+pub(crate) fn exact_backoff() -> creel::RetryPolicy {
+    creel::RetryPolicy::backoff(ms(100), ms(30_000))
 }

@@ -12,7 +12,7 @@ use super::delivery::Left;
 use super::expiry::{SharedRouting, plan_look, route_uncounted, run_as_handler};
 use super::machines::Machines;
 use super::messages::{Change, Late, To};
-use super::routing::Routing;
+use super::routing::{Counts, Routing};
 use crate::context::EventContext;
 use crate::handler::{EventHandler, address_of};
 use crate::unfinished;
@@ -72,7 +72,7 @@ where
             entities: Default::default(),
             lingering: Default::default(),
             timeouts: Default::default(),
-            counts: vec![0; S::ALL.len()],
+            counts: Counts(vec![0; S::ALL.len()]),
             ever_made: 0,
             home: None,
             current: None,

@@ -52,6 +52,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                     && !table.is_final(entity.state) =>
             {
                 let to = entity.state;
+                self.counts.change(self.home.as_ref(), Some(from), Some(to));
                 if outcome == Outcome::Entered {
                     let timeout = table.timeout_for(to, &entity.data);
                     Self::set_timeout(
@@ -61,10 +62,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                         &mut entity.deadline,
                         timeout,
                     );
-                }
-                if to != from {
-                    self.count(from, false);
-                    self.count(to, true);
                 }
                 Ok(Left::Nothing)
             }
@@ -136,6 +133,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     ) -> Result<bool> {
         let Some(entity) = self.entities.get_mut(id) else { return Ok(false) };
         let to = entity.state;
+        self.counts.change(self.home.as_ref(), Some(from), Some(to));
         if outcome == Outcome::Entered {
             let timeout = self.table.timeout_for(to, &entity.data);
             Self::set_timeout(
@@ -146,8 +144,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                 timeout,
             );
         }
-        self.count(from, false);
-        self.count(to, true);
         if self.table.is_final(to) {
             return self.finish(id, cx).map(|()| false);
         }

@@ -105,7 +105,7 @@ where
     /// How many machines are in a state. Finished ones that linger are not counted.
     #[track_caller]
     pub fn count(&self, _cx: &EventContext, state: S) -> usize {
-        self.open(|own| own.counts[state.index()]).unwrap_or(0)
+        self.open(|own| own.counts.0[state.index()]).unwrap_or(0)
     }
 
     /// Forgets a machine, or one that lingers, and returns a live one's state and data. No hook runs, and its

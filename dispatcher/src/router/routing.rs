@@ -44,8 +44,7 @@ pub(super) struct Routing<I, S: State, E: Event, D> {
     /// The last state of each machine that is gone, while it lingers.
     pub(super) lingering: HashMap<I, (S, Option<Deadline>)>,
     pub(super) timeouts: Timeouts<I>,
-    /// By the state's index.
-    pub(super) counts: Vec<usize>,
+    pub(super) counts: Counts,
     pub(super) ever_made: u64,
     pub(super) home: Option<Home>,
     pub(super) current: Option<Current<I, S>>,
@@ -74,6 +73,25 @@ pub(super) struct Home {
     pub(super) counters: Arc<RouterCounters>,
     /// When the router next looks at its timeouts.
     pub(super) wake_up: Option<DeadlineKey>,
+}
+
+/// How many machines are in each state, by its index.
+pub(super) struct Counts(pub(super) Vec<usize>);
+
+impl Counts {
+    /// Counts a machine that comes, changes its state or goes, here and in the status.
+    #[inline]
+    pub(super) fn change<S: State>(&mut self, home: Option<&Home>, from: Option<S>, to: Option<S>) {
+        let Some(home) = home.filter(|_| from != to) else { return };
+        if let Some(from) = from.map(|state| state.index()) {
+            self.0[from] -= 1;
+            home.counters.machines[from].1.lower();
+        }
+        if let Some(to) = to.map(|state| state.index()) {
+            self.0[to] += 1;
+            home.counters.machines[to].1.raise();
+        }
+    }
 }
 
 pub(super) struct Entity<S, D> {
@@ -140,15 +158,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         self.home.as_ref().expect("a router moves in before it has machines")
     }
 
-    pub(super) fn count(&mut self, state: S, is_entered: bool) {
-        let shown = &self.home.as_ref().expect("a router moves in first").counters.machines
-            [state.index()]
-        .1;
-        let own = &mut self.counts[state.index()];
-        *own = if is_entered { *own + 1 } else { *own - 1 };
-        if is_entered { shown.raise() } else { shown.lower() }
-    }
-
     /// Adds a machine, whose timeout has `left` or starts afresh.
     pub(super) fn insert(&mut self, id: &I, state: S, data: D, left: Option<Duration>) {
         let _earlier = self.remove(id);
@@ -164,7 +173,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             timeout,
         );
         self.entities.insert(id.clone(), entity);
-        self.count(state, true);
+        self.counts.change(self.home.as_ref(), None, Some(state));
     }
 
     #[inline]
@@ -200,8 +209,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         if self.entities.capacity() > 8 * self.entities.len().max(128) {
             self.entities.shrink_to(2 * self.entities.len());
         }
+        self.counts.change(self.home.as_ref(), Some(entity.state), None);
         Self::set_timeout(&mut self.timeouts, self.home.as_ref(), &id, &mut entity.deadline, None);
-        self.count(entity.state, false);
         entity.rare.iter().for_each(|rare| self.home().give_up(&rare.postponed));
         Some((id, entity.state, entity.data))
     }

@@ -134,6 +134,14 @@ impl<K, V> KeyTable<K, V> {
         (key, value)
     }
 
+    /// Gives back all the memory of a large table that has become empty.
+    #[inline]
+    pub(super) fn release_if_empty(&mut self) {
+        if self.is_empty() && self.slots.near.len() >= KEEP {
+            *self = Self::default();
+        }
+    }
+
     /// The key in a slot.
     #[inline]
     pub fn key(&self, slot: u32) -> &K {

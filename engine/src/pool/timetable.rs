@@ -82,6 +82,7 @@ impl<K, V> Timetable<K, V> {
     pub fn remove(&mut self, slot: u32) -> (K, V) {
         let (key, entry) = self.entries.remove(slot);
         entry.queued.map(|place| self.queue.remove(place));
+        self.entries.release_if_empty();
         (key, entry.value)
     }
 

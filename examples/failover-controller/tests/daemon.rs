@@ -160,8 +160,10 @@ fn a_stop_finishes_the_promotions_that_were_asked_for() {
 fn a_failing_promoter_is_rebuilt_until_its_budget_is_spent() {
     let (mut daemon, address) = listening(&["--silence-ms", "1", "--", "false"]);
     agent(&address, "7\n");
-    for backoff in ["100ms", "200ms", "400ms"] {
-        assert_eq!(daemon.expect("`controller/supervisor/promoter` is rebuilt in "), backoff);
+    for longest in [100.0, 200.0, 400.0] {
+        let backoff = daemon.expect("`controller/supervisor/promoter` is rebuilt in ");
+        let backoff: f64 = backoff.trim_end_matches("ms").parse().unwrap();
+        assert!((longest / 2.0..=longest).contains(&backoff), "{backoff}");
     }
     let error = daemon.expect("error: `controller/supervisor` failed");
     assert!(error.contains("gave up after 3 restarts") && error.contains("promote shard 7"));
