@@ -5,6 +5,7 @@
 
 mod deadlines;
 mod error;
+mod log_line;
 mod log_queue;
 mod logging;
 mod manual_clock;
@@ -19,6 +20,8 @@ mod role;
 mod runtime;
 mod signal;
 mod simulator;
+#[cfg_attr(not(feature = "tracing"), path = "no_spans.rs")]
+mod spans;
 mod stored;
 pub mod sync;
 mod text;
@@ -29,6 +32,7 @@ mod wait_graph;
 
 pub use deadlines::{DeadlineKey, DeadlineQueue};
 pub use error::{InvalidSetting, Reason, Refused, WaitError, note_held_value, refusal};
+pub use log_line::Facts;
 pub use log_queue::LogQueue;
 pub use logging::{Level, log_line};
 pub use manual_clock::ManualClock;
@@ -46,6 +50,6 @@ pub use simulator::{Actor, Simulator};
 pub use stored::{messages_of, storable};
 pub use text::{chain_text, one_line, short_type_name};
 pub use time::Time;
-pub use trace::{Cause, Span, Tracer};
-pub use wait::wait_until;
+pub use trace::{Cause, InSpan, Span, Tracer};
+pub use wait::{Waiter, block, wait_for, wait_until};
 pub use wait_graph::{Awaited, Blocked, Needs, WaitKind};

@@ -1,27 +1,18 @@
 //! The way to the logger, which is user code: it may block or panic.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::mem;
 use std::sync::Arc;
-use std::{fmt, mem};
 
 use log::Level;
 
+use crate::log_line::{Facts, Line};
 use crate::signal::Signal;
 use crate::sync::Mutex;
 use crate::sync::thread::{Builder, JoinHandle};
 
 /// How many lines wait for a blocked logger, before later ones are only counted.
 const MAX_LINES: usize = 1 << 16;
-
-pub(crate) fn write(level: Level, text: fmt::Arguments<'_>) {
-    ignore_panic(|| log::log!(target: "creel", level, "{text}"));
-}
-
-/// There is nowhere to report a panic in logging.
-pub(crate) fn ignore_panic(log: impl FnOnce()) {
-    let _ = catch_unwind(AssertUnwindSafe(log));
-}
 
 /// Lines on their way to the logger. A thread writes them, and ends when none is left.
 #[derive(Debug, Default)]
@@ -34,20 +25,20 @@ pub struct LogQueue {
 
 #[derive(Debug, Default)]
 struct State {
-    lines: VecDeque<(Level, String)>,
+    lines: VecDeque<Line>,
     dropped: u64,
     is_writing: bool,
     writer: Option<JoinHandle<()>>,
 }
 
 impl LogQueue {
-    pub(crate) fn push(self: &Arc<Self>, level: Level, line: String) {
+    pub(crate) fn push(self: &Arc<Self>, line: Line) {
         let mut state = self.state.lock();
         if state.lines.len() == MAX_LINES {
             state.dropped += 1;
             return;
         }
-        state.lines.push_back((level, line));
+        state.lines.push_back(line);
         if !state.is_writing {
             let queue = self.clone();
             let writer = Builder::new().name("creel:log".to_owned());
@@ -58,18 +49,19 @@ impl LogQueue {
     }
 
     fn write_all(&self) {
-        while let Some((level, line)) = self.pop() {
-            write(level, format_args!("{line}"));
+        while let Some(line) = self.pop() {
+            line.write();
         }
         self.written.notify();
     }
 
-    fn pop(&self) -> Option<(Level, String)> {
+    fn pop(&self) -> Option<Line> {
         let mut state = self.state.lock();
         let line = state.lines.pop_front().or_else(|| match mem::take(&mut state.dropped) {
             0 => None,
             dropped => {
-                Some((Level::Error, format!("the logger was blocked: {dropped} lines are lost")))
+                let text = format!("the logger was blocked: {dropped} lines are lost");
+                Some(Line { level: Level::Error, text, facts: Facts::default() })
             }
         });
         state.is_writing = line.is_some();

@@ -147,10 +147,10 @@ impl Runtime {
         &self,
         engine: &str,
         value: &T,
-        cause: Cause,
+        cause: &Cause,
     ) -> Option<impl Sized + use<'_, T>> {
         let (tracer, kind) = (self.tracer()?, type_name::<T>());
-        let id = tracer.begin(Span { engine, kind, value, cause, now: self.now() });
+        let id = tracer.begin(Span { engine, kind, value, cause: cause.entry(), now: self.now() });
         Some(SpanGuard::new(id, move || tracer.end(id, self.now())))
     }
 

@@ -1,7 +1,11 @@
-use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicU64, AtomicUsize, Condvar, Instant, Mutex, spin_until};
+use std::collections::BTreeMap;
+use std::mem;
+use std::task::{Context, Poll, Waker};
 
-/// Wakes threads that wait for a change to state kept elsewhere.
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicU64, AtomicUsize, Condvar, Instant, Mutex, after_locks, spin_until};
+
+/// Wakes threads and tasks that wait for a change to state kept elsewhere.
 ///
 /// The waiter calls [`watch`](Self::watch) and then looks at the state; the other side changes the
 /// state and then calls [`notify`](Self::notify). No wake-up is lost if the state is behind a lock
@@ -10,8 +14,8 @@ use crate::sync::{AtomicU64, AtomicUsize, Condvar, Instant, Mutex, spin_until};
 pub struct Signal {
     watchers: AtomicUsize,
     epoch: AtomicU64,
-    /// Guards the gap between a sleeper's last look at `epoch` and its sleep.
-    lock: Mutex<()>,
+    /// By their watch's key. This lock also guards the gap between a last look at `epoch` and a sleep.
+    wakers: Mutex<BTreeMap<u64, Waker>>,
     changed: Condvar,
 }
 
@@ -20,16 +24,21 @@ impl Signal {
     #[inline]
     pub fn notify(&self) {
         if self.watchers.load(SeqCst) > 0 {
-            self.epoch.fetch_add(1, SeqCst);
-            drop(self.lock.lock());
-            self.changed.notify_all();
+            self.wake_watchers();
         }
+    }
+
+    fn wake_watchers(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+        let wakers = mem::take(&mut *self.wakers.lock());
+        self.changed.notify_all();
+        wakers.into_values().for_each(|waker| after_locks(move || waker.wake()));
     }
 
     /// Begins to watch for notifications.
     pub fn watch(&self) -> Watch<'_> {
         self.watchers.fetch_add(1, SeqCst);
-        Watch { signal: self, seen: self.epoch.load(SeqCst) }
+        Watch { signal: self, seen: self.epoch.load(SeqCst), key: None }
     }
 }
 
@@ -39,17 +48,19 @@ impl AsRef<Signal> for Signal {
     }
 }
 
-/// One thread's interest in a [`Signal`].
+/// One thread's or task's interest in a [`Signal`].
 #[derive(Debug)]
 pub struct Watch<'a> {
     signal: &'a Signal,
     seen: u64,
+    /// That of the task's waker, once it has left one.
+    key: Option<u64>,
 }
 
 impl Watch<'_> {
     /// Sleeps until there has been a notification since the last call (true), or until the deadline.
     pub fn sleep(&mut self, deadline: Option<Instant>) -> bool {
-        let mut lock = self.signal.lock.lock();
+        let mut lock = self.signal.wakers.lock();
         while !self.notified() {
             match deadline {
                 None => self.signal.changed.wait(&mut lock),
@@ -68,14 +79,43 @@ impl Watch<'_> {
         spin_until(|| self.notified()) || self.sleep(deadline)
     }
 
-    fn notified(&mut self) -> bool {
+    /// For a task: the answer of `look`, or a wake-up at the next notification.
+    pub fn poll_until<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        look: impl FnOnce() -> Option<T>,
+    ) -> Poll<T> {
+        self.notified();
+        look().map_or_else(|| self.wake_when_notified(cx), Poll::Ready)
+    }
+
+    /// Has the task woken once there has been a notification since [`notified`](Self::notified) was
+    /// last called. The answer is always `Pending`, so a stream of notifications keeps no executor busy.
+    pub fn wake_when_notified<T>(&mut self, cx: &mut Context<'_>) -> Poll<T> {
+        static KEYS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
+        let (key, waker) =
+            (*self.key.get_or_insert_with(|| KEYS.fetch_add(1, Relaxed)), cx.waker().clone());
+        let mut wakers = self.signal.wakers.lock();
+        if self.signal.epoch.load(SeqCst) == self.seen {
+            let _earlier = wakers.insert(key, waker);
+            drop(wakers);
+        } else {
+            drop(wakers);
+            waker.wake();
+        }
+        Poll::Pending
+    }
+
+    /// Whether there has been a notification since the last call.
+    pub fn notified(&mut self) -> bool {
         let epoch = self.signal.epoch.load(SeqCst);
-        std::mem::replace(&mut self.seen, epoch) != epoch
+        mem::replace(&mut self.seen, epoch) != epoch
     }
 }
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
         self.signal.watchers.fetch_sub(1, SeqCst);
+        let _waker = self.key.and_then(|key| self.signal.wakers.lock().remove(&key));
     }
 }

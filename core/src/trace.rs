@@ -2,35 +2,92 @@ use std::any::Any;
 use std::cell::Cell;
 use std::num::NonZeroU64;
 
+use crate::spans::{Carried, Entered};
 use crate::sync::thread_local;
 use crate::time::Time;
 
 thread_local! {
-    static CURRENT: Cell<Cause> = const { Cell::new(Cause(None)) };
+    /// The recorder's entry for the work that the thread is doing.
+    static ENTRY: Cell<Option<NonZeroU64>> = const { Cell::new(None) };
 }
 
-/// The traced piece of work that submitted another, if any did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Cause(pub Option<NonZeroU64>);
+/// What submitted a piece of work: its entry in a recording, and its `tracing` span, if it has those.
+#[derive(Clone, Debug, Default)]
+pub struct Cause {
+    entry: Option<NonZeroU64>,
+    span: Carried,
+}
+
+/// Keeps a thread in a cause's span, until this is dropped.
+#[derive(Debug)]
+pub struct InSpan(#[expect(dead_code, reason = "held for its destructor")] Entered);
 
 impl Cause {
-    /// The piece of work that the calling thread is doing.
+    /// The piece of work that the calling thread is doing. This calls a `tracing` subscriber, so take it before a lock.
     #[inline]
     pub fn current() -> Cause {
-        CURRENT.with(Cell::get)
+        Self { entry: ENTRY.with(Cell::get), span: Carried::current() }
+    }
+
+    /// As [`current`](Self::current), for work that may come so much later that no span should stay open for it.
+    #[inline]
+    pub fn current_without_span() -> Cause {
+        Self { entry: ENTRY.with(Cell::get), span: Carried::default() }
+    }
+
+    /// As [`current`](Self::current), if the thread is in a span. This is the cheapest look.
+    #[inline(always)]
+    pub fn current_if_in_span() -> Option<Cause> {
+        let span = Carried::current();
+        span.is_some().then(|| Self { entry: ENTRY.with(Cell::get), span })
+    }
+
+    /// The id of the recorder's entry.
+    pub fn entry(&self) -> Option<NonZeroU64> {
+        self.entry
+    }
+
+    /// Whether there is an entry or a span.
+    #[inline]
+    pub fn is_known(&self) -> bool {
+        self.entry.is_some() || self.span.is_some()
+    }
+
+    /// The cause of work that comes round again and again, which has no span.
+    #[must_use]
+    pub fn without_span(&self) -> Cause {
+        Self { entry: self.entry, span: Carried::default() }
+    }
+
+    /// The cause of a retry. After 64 retries and follow-ups, the span is left behind.
+    #[must_use]
+    pub fn passed_on(&self) -> Cause {
+        Self { entry: self.entry, span: self.span.passed_on() }
+    }
+
+    /// Work of a `newer` cause merges into work of this one. The newer span goes on, and follows from this one.
+    pub fn merge(&mut self, newer: Cause) {
+        self.entry = self.entry.or(newer.entry);
+        self.span.merge(newer.span);
+    }
+
+    /// Enters the span, if there is one.
+    #[inline]
+    pub fn enter_span(&self) -> Option<InSpan> {
+        if self.span.is_some() { self.span.enter().map(InSpan) } else { None }
     }
 
     /// Makes this the cause of what `call` submits.
-    pub fn during<T>(self, call: impl FnOnce() -> T) -> T {
-        struct Restore(Cause);
+    pub fn during<T>(&self, call: impl FnOnce() -> T) -> T {
+        struct Restore(Option<NonZeroU64>);
 
         impl Drop for Restore {
             fn drop(&mut self) {
-                CURRENT.with(|current| current.set(self.0));
+                ENTRY.with(|entry| entry.set(self.0));
             }
         }
 
-        let _outer = Restore(CURRENT.with(|current| current.replace(self)));
+        let _outer = (Restore(ENTRY.with(|entry| entry.replace(self.entry))), self.enter_span());
         call()
     }
 }
@@ -44,8 +101,8 @@ pub struct Span<'a> {
     pub kind: &'static str,
     /// The event, the task's key or the job's id.
     pub value: &'a dyn Any,
-    /// What submitted it.
-    pub cause: Cause,
+    /// The id of the work that submitted it.
+    pub cause: Option<NonZeroU64>,
     /// The tree's time.
     pub now: Time,
 }
@@ -66,14 +123,14 @@ pub(crate) struct SpanGuard<F: Fn()> {
 
 impl<F: Fn()> SpanGuard<F> {
     pub(crate) fn new(id: NonZeroU64, end: F) -> Self {
-        CURRENT.with(|current| current.set(Cause(Some(id))));
+        ENTRY.with(|entry| entry.set(Some(id)));
         Self { end }
     }
 }
 
 impl<F: Fn()> Drop for SpanGuard<F> {
     fn drop(&mut self) {
-        CURRENT.with(|current| current.set(Cause(None)));
+        ENTRY.with(|entry| entry.set(None));
         (self.end)();
     }
 }

@@ -1,32 +1,89 @@
-//! The one way to wait.
+//! The one way to wait, for threads and for tasks.
+//!
+//! A call that waits is written once, as an `async fn` that takes a [`Waiter`]. For a thread it
+//! sleeps in place of returning `Pending`, so that [`block`] gets its answer in one poll.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use crate::error::WaitError;
+use crate::owner::Party;
 use crate::role::Role;
 use crate::runtime::Runtime;
 use crate::signal::Signal;
-use crate::sync::Instant;
+use crate::sync::{Instant, as_task};
 
-/// Waits until `poll` has an answer, looking again whenever `signal` is notified. In a
-/// simulation, the wait drives the tree.
+/// Who waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waiter {
+    /// The calling thread, for at most this long.
+    Thread(Duration),
+    /// A task, for as long as its future lives.
+    Task,
+}
+
+impl Waiter {
+    /// The calling thread, for as long as it takes.
+    pub const THREAD: Waiter = Waiter::Thread(Duration::MAX);
+
+    /// The same waiter, once it has waited for `elapsed`.
+    #[must_use]
+    pub fn after(self, elapsed: Duration) -> Waiter {
+        match self {
+            Self::Thread(timeout) => Self::Thread(timeout.saturating_sub(elapsed)),
+            Self::Task => Self::Task,
+        }
+    }
+
+    /// Who is blocked by the wait, if others can depend on it. A task does not block its thread.
+    pub fn party(self) -> Option<Party> {
+        if self == Self::Task { None } else { Role::party() }
+    }
+}
+
+/// The answer of a call whose waiter is a [thread](Waiter::Thread).
+#[inline]
+pub fn block<T>(call: impl Future<Output = T>) -> T {
+    match pin!(call).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(answer) => answer,
+        Poll::Pending => unreachable!("a thread sleeps in place of returning `Pending`"),
+    }
+}
+
+/// Waits until `look` has an answer, looking again whenever `signal` is notified.
+pub async fn wait_for<T>(
+    runtime: Option<&Arc<Runtime>>,
+    signal: &Signal,
+    waiter: Waiter,
+    mut look: impl FnMut() -> Option<T>,
+) -> Result<T, WaitError> {
+    if let Waiter::Thread(timeout) = waiter {
+        return wait_until(runtime, signal, timeout, look);
+    }
+    let mut watch = signal.watch();
+    Ok(poll_fn(|cx| as_task(|| watch.poll_until(cx, &mut look))).await)
+}
+
+/// As [`wait_for`], on the calling thread. In a simulation, the wait drives the tree.
 pub fn wait_until<T>(
     runtime: Option<&Arc<Runtime>>,
     signal: &Signal,
     timeout: Duration,
-    mut poll: impl FnMut() -> Option<T>,
+    mut look: impl FnMut() -> Option<T>,
 ) -> Result<T, WaitError> {
     if let Some((runtime, simulator)) = runtime.and_then(|rt| Some((rt, rt.simulator()?))) {
         return match Role::is_in(runtime) {
-            true => poll().ok_or(WaitError::WouldBlock),
-            false => simulator.drive(simulator.now() + timeout, poll),
+            true => look().ok_or(WaitError::WouldBlock),
+            false => simulator.drive(simulator.now() + timeout, look),
         };
     }
     let deadline = Instant::now().checked_add(timeout);
     let mut watch = signal.watch();
     loop {
-        if let Some(answer) = poll() {
+        if let Some(answer) = look() {
             return Ok(answer);
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {

@@ -6,7 +6,7 @@ use std::sync::Weak;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, SeqCst};
-use creel_core::{Blocked, Cause, DeadlineKey, Role, Time, catch_panic, log_warn};
+use creel_core::{Blocked, Cause, DeadlineKey, Facts, Role, Time, catch_panic, log_warn};
 use creel_engine::{NO_CALL, OTHER_CALL, Stage};
 
 use crate::context::EventContext;
@@ -153,13 +153,13 @@ impl Consumer {
         let hooks = self.routes.get(BATCH_END);
         if hooks.has_handlers() && hooks.obstacles().failed.is_empty() {
             hooks.obstacles().is_holding = false;
-            self.deliver_now(BATCH_END, Box::new(BatchEnd), Cause::default());
+            self.deliver_now(BATCH_END, Box::new(BatchEnd), &Cause::default());
             self.is_batch_open = false;
         }
     }
 
     /// Handles an event that has not been queued.
-    pub(crate) fn deliver_now(&mut self, route: u32, event: Box<dyn Any + Send>, cause: Cause) {
+    pub(crate) fn deliver_now(&mut self, route: u32, event: Box<dyn Any + Send>, cause: &Cause) {
         self.cx.cursor.counters[route as usize].direct.raise();
         self.routes.get(route).push_event(route, &mut self.hand, event);
         if !self.hold_if_awaited(route, cause) {
@@ -205,8 +205,8 @@ impl Consumer {
             let cursor = &mut self.cx.cursor;
             let note = cursor.notes.pop_front_if(|note| note.position == cursor.done);
             let (posted, cause) = note.map_or((None, Cause::default()), |n| (n.posted, n.cause));
-            if !self.hold_if_awaited(route, cause) {
-                self.deliver(route, posted, cause);
+            if !self.hold_if_awaited(route, &cause) {
+                self.deliver(route, posted, &cause);
             }
         }
         self.hand.advance(1);
@@ -214,7 +214,7 @@ impl Consumer {
     }
 
     /// Delivers the first event of a lane. Its wait is timed if it is known when it was `posted`.
-    fn deliver(&mut self, route: u32, posted: Option<Time>, cause: Cause) {
+    fn deliver(&mut self, route: u32, posted: Option<Time>, cause: &Cause) {
         self.is_batch_open = true;
         let stopwatch = &mut self.cx.cursor.stopwatch;
         let began = (posted.is_some() || stopwatch.may_skip() == 0).then(|| stopwatch.begin());
@@ -290,7 +290,7 @@ impl Consumer {
     }
 
     /// Moves the first event of a lane to its route's hold, if it has to wait for a successor.
-    fn hold_if_awaited(&mut self, route: u32, cause: Cause) -> bool {
+    fn hold_if_awaited(&mut self, route: u32, cause: &Cause) -> bool {
         let (own, cursor) = (self.routes.get(route), &mut self.cx.cursor);
         if own.has_handlers() && !own.obstacles().is_holding {
             return false;
@@ -300,7 +300,7 @@ impl Consumer {
         own.obstacles().is_holding = true;
         own.pop_event(route, &mut self.hand)
             .into_iter()
-            .for_each(|event| inbox.holds.push(key, route, event, cause));
+            .for_each(|event| inbox.holds.push(key, route, event, cause.clone()));
         cursor.held = inbox.holds.len as u64;
         drop(inbox);
         // A request that is held now needs the successor's hooks, which may close a cycle.
@@ -333,7 +333,7 @@ impl Consumer {
             self.cx.cursor.held = inbox.holds.len as u64;
             drop(inbox);
             self.routes.get(route).push_event(route, &mut self.hand, event);
-            self.deliver(route, None, cause);
+            self.deliver(route, None, &cause);
             if shared.parts.life.needs_attention() {
                 shared.parts.life.notify_room();
             }
@@ -373,13 +373,14 @@ impl Consumer {
         };
         alarm.source.push_event(&mut self.hand, alarm.route);
         self.cx.cursor.counters[alarm.route as usize].direct.raise();
-        if !self.hold_if_awaited(alarm.route, alarm.cause) {
+        if !self.hold_if_awaited(alarm.route, &alarm.cause) {
             match self.routes.get(alarm.route).has_handlers() {
-                true => self.deliver(alarm.route, Some(key.time()), alarm.cause),
+                true => self.deliver(alarm.route, Some(key.time()), &alarm.cause),
                 false => self.cancel_event(alarm.route),
             }
         }
         if let Some(period) = alarm.source.period() {
+            alarm.cause = alarm.cause.without_span();
             self.set_next_beat(key, period, alarm);
         }
     }
@@ -390,7 +391,7 @@ impl Consumer {
         let (shared, counters) = (&self.cx.cursor.shared, &self.cx.cursor.counters[route as usize]);
         shared.inbox.lock().routes[route as usize].cancelled += 1;
         counters.missed.raise();
-        log_warn!("`{}` has no handler left for `{}`", shared.parts.identity.path(), counters.name);
+        log_warn!(facts = Facts::of(shared.parts.identity.path()); "`{}` has no handler left for `{}`", shared.parts.identity.path(), counters.name);
         shared.parts.identity.dispose(self.routes.get(route).pop_event(route, &mut self.hand));
     }
 

@@ -2,7 +2,7 @@ use std::any::{Any, TypeId};
 use std::fmt;
 use std::time::Duration;
 
-use creel_core::{Refused, Role, chain_text, dispose_or_log, log_error};
+use creel_core::{Facts, Refused, Role, chain_text, dispose_or_log, log_error};
 use creel_service::ServiceContext;
 
 use crate::cursor::Cursor;
@@ -40,7 +40,7 @@ impl EventContext {
     pub(crate) fn fail_handler(&self, error: anyhow::Error, logs_only: bool) {
         match self.cursor.shared.running_tenant() {
             _ if logs_only => {
-                log_error!("`{}`: {}", self.service.path(), chain_text(&error));
+                log_error!(facts = Facts::of(self.service.path()); "`{}`: {}", self.service.path(), chain_text(&error));
                 dispose_or_log(error);
             }
             Some(tenant) => tenant.fail(error),

@@ -76,19 +76,25 @@ impl Cursor {
 
     #[inline]
     pub(crate) fn post<E: Send + 'static>(&mut self, event: E) -> Result<(), Refused<E>> {
-        if self.tail < self.unchecked_until
+        let in_span = Cause::current_if_in_span();
+        if in_span.is_none()
+            && self.tail < self.unchecked_until
             && !self.shared.has_news.load(Acquire)
             && let Some(route) = self.directory.route_of::<E>()
         {
             self.push(route, event);
             return Ok(());
         }
-        self.post_checked(event)
+        self.post_checked(event, in_span)
     }
 
     #[inline(never)]
-    fn post_checked<E: Send + 'static>(&mut self, event: E) -> Result<(), Refused<E>> {
-        match self.check::<E>() {
+    fn post_checked<E: Send + 'static>(
+        &mut self,
+        event: E,
+        in_span: Option<Cause>,
+    ) -> Result<(), Refused<E>> {
+        match self.check::<E>(in_span) {
             Ok(route) => self.push(route, event),
             Err(reason) => return Err(self.shared.refuse::<E, _>(reason, event)),
         }
@@ -103,7 +109,7 @@ impl Cursor {
         self.shared.progress.tail.store(self.tail, Release);
     }
 
-    fn check<E: Send + 'static>(&mut self) -> Result<u32, Reason> {
+    fn check<E: Send + 'static>(&mut self, in_span: Option<Cause>) -> Result<u32, Reason> {
         self.pull_if_news();
         self.unchecked_until = 0;
         if self.shared.parts.life.is_closed() {
@@ -136,8 +142,8 @@ impl Cursor {
             self.next_sample = self.tail + sample_gap(self.tail) as u64;
             self.shared.parts.life.now()
         });
-        if posted.is_some() || self.traced {
-            let cause = Cause::current();
+        if posted.is_some() || self.traced || in_span.is_some() {
+            let cause = in_span.unwrap_or_else(Cause::current_without_span);
             self.notes.push_back(Note { position: self.tail, posted, cause, parent: None });
         }
         self.flushes.follow(self.done, self.tail);
@@ -221,6 +227,8 @@ impl Cursor {
             std::mem::swap(&mut backlog.returned, hand);
         }
         self.follow_ups.move_to(&mut backlog.queue);
+        drop(backlog);
+        self.notes.clear();
     }
 
     /// One event or control has been dealt with.

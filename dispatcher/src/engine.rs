@@ -99,6 +99,7 @@ impl Executor for DispatcherEngine {
     }
 
     fn with_load(&self, decide: &mut dyn FnMut(Load)) {
+        let _deferral = creel_core::sync::Deferral::begin();
         let mut inbox = self.shared.inbox.lock();
         decide(if self.shared.is_empty(&inbox) { Load::None } else { Load::Work });
         inbox.unchecked_until = 0;

@@ -1,36 +1,49 @@
 //! The caller's side of a flush.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use creel_core::sync::AtomicBool;
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Awaited, Needs, WaitError};
+use creel_core::{Awaited, Needs, WaitError, Waiter};
 use creel_engine::Parts;
 
 use crate::control::{BATCH_END, CONTROL, Control};
 use crate::inbox::Inbox;
 use crate::shared::Shared;
 
-pub(crate) fn flush(shared: &Arc<Shared>, timeout: Duration) -> Result<(), WaitError> {
+pub(crate) async fn flush(shared: &Arc<Shared>, waiter: Waiter) -> Result<(), WaitError> {
     let Parts { life, gate, .. } = &shared.parts;
     gate.may_wait_for_all()?;
     shared.release_to_caller();
-    let (ends, skipped_before) = (life.now() + timeout, shared.inbox.lock().skipped);
+    let (began, skipped_before) = (life.now(), shared.inbox.lock().skipped);
     loop {
-        wait_for_queue(shared, ends - life.now())?;
-        let inbox = shared.inbox.lock();
-        // Events that were skipped earlier count only if a failed handler is stopping the dispatcher.
-        if inbox.skipped > if life.is_stopping() { 0 } else { skipped_before } {
-            return Err(WaitError::Stopped);
-        }
-        let count = inbox.holds.ever_held;
-        if inbox.holds.len == 0 {
-            return Ok(());
-        }
-        drop(inbox);
+        wait_for_queue(shared, waiter.after(life.now() - began)).await?;
+        let ever_held = {
+            let inbox = shared.inbox.lock();
+            // Events that were skipped earlier count only if a failed handler is stopping the dispatcher.
+            if inbox.skipped > if life.is_stopping() { 0 } else { skipped_before } {
+                return Err(WaitError::Stopped);
+            } else if inbox.holds.len == 0 {
+                return Ok(());
+            }
+            inbox.holds.ever_held
+        };
         // The next round waits for the follow-ups of the held events.
-        wait_for_held(shared, count, ends - life.now())?;
+        wait_for_held(shared, ever_held, waiter.after(life.now() - began)).await?;
+    }
+}
+
+/// Keeps a flush known to the consumer, until this is dropped.
+struct Flushing<'a> {
+    shared: &'a Shared,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Drop for Flushing<'_> {
+    fn drop(&mut self) {
+        let mut inbox = self.shared.inbox.lock();
+        inbox.flushing -= 1;
+        inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &self.is_over));
     }
 }
 
@@ -39,7 +52,7 @@ fn what(shared: &Shared) -> String {
 }
 
 /// Waits until the consumer has come past the events so far and their follow-ups.
-fn wait_for_queue(shared: &Shared, timeout: Duration) -> Result<(), WaitError> {
+async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError> {
     let Parts { life, gate, .. } = &shared.parts;
     let outcome = |inbox: &Inbox, is_over: bool| match is_over
         || (shared.is_empty(inbox) && !inbox.has_handed_over)
@@ -47,24 +60,27 @@ fn wait_for_queue(shared: &Shared, timeout: Duration) -> Result<(), WaitError> {
         true => Some(Ok(())),
         false => life.is_halted().then_some(Err(WaitError::Stopped)),
     };
-    let mut inbox = shared.inbox.lock();
-    if life.is_started() && !life.is_halted() {
-        inbox.queue_due_timers(life.now(), usize::MAX);
-    }
-    // The hook for the end of a batch may be yet to run.
-    let has_batch_hook = inbox.routes[BATCH_END as usize].handlers > 0 && !life.is_halted();
-    if let Some(outcome) = outcome(&inbox, false).filter(|_| !has_batch_hook) {
-        return outcome;
-    }
-    let (is_over, end) =
-        (Arc::new(AtomicBool::new(false)), inbox.batch.len + usize::from(has_batch_hook));
-    inbox.flushes.push((end, is_over.clone()));
-    if has_batch_hook {
-        inbox.batch.push(CONTROL, Control::Mark(Arc::default()));
-    }
-    inbox.flushing += 1;
-    inbox.unchecked_until = 0;
-    shared.unlock_and_wake(inbox);
+    let Flushing { is_over, .. } = &{
+        let mut inbox = shared.inbox.lock();
+        if life.is_started() && !life.is_halted() {
+            inbox.queue_due_timers(life.now(), usize::MAX);
+        }
+        // The hook for the end of a batch may be yet to run.
+        let has_batch_hook = inbox.routes[BATCH_END as usize].handlers > 0 && !life.is_halted();
+        if let Some(outcome) = outcome(&inbox, false).filter(|_| !has_batch_hook) {
+            return outcome;
+        }
+        let (is_over, end) =
+            (Arc::new(AtomicBool::new(false)), inbox.batch.len + usize::from(has_batch_hook));
+        inbox.flushes.push((end, is_over.clone()));
+        if has_batch_hook {
+            inbox.batch.push(CONTROL, Control::Mark(Arc::default()));
+        }
+        inbox.flushing += 1;
+        inbox.unchecked_until = 0;
+        shared.unlock_and_wake(inbox);
+        Flushing { shared, is_over }
+    };
     let awaited = || {
         let (is_over, life, needs) = (is_over.clone(), life.clone(), shared.consumer_needs());
         let needs = move || {
@@ -72,27 +88,25 @@ fn wait_for_queue(shared: &Shared, timeout: Duration) -> Result<(), WaitError> {
         };
         Awaited { what: what(shared), needs: Box::new(needs) }
     };
-    let waited = gate.wait(&life.changed, timeout, awaited, || {
+    gate.wait(&life.changed, waiter, awaited, || {
         let is_over = is_over.load(SeqCst);
         (is_over || life.is_halted()).then(|| outcome(&shared.inbox.lock(), is_over))?
-    });
-    let mut inbox = shared.inbox.lock();
-    inbox.flushing -= 1;
-    inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &is_over));
-    waited?
+    })
+    .await?
 }
 
 /// Waits until the first `count` events that were ever held have been let go.
-fn wait_for_held(shared: &Arc<Shared>, count: u64, timeout: Duration) -> Result<(), WaitError> {
+async fn wait_for_held(shared: &Arc<Shared>, count: u64, waiter: Waiter) -> Result<(), WaitError> {
     let Parts { life, gate, .. } = &shared.parts;
     let awaited = || {
         let own = shared.clone();
         Awaited { what: what(shared), needs: Box::new(move || own.held_needs(count)) }
     };
-    gate.wait(&life.changed, timeout, awaited, || match life.is_halted() {
+    gate.wait(&life.changed, waiter, awaited, || match life.is_halted() {
         true => Some(Err(WaitError::Stopped)),
         false => {
             shared.inbox.lock().holds.with_any_of_first(count).next().is_none().then_some(Ok(()))
         }
-    })?
+    })
+    .await?
 }

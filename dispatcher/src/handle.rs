@@ -3,7 +3,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Reason, Refused, WaitError};
+use creel_core::{Reason, Refused, WaitError, Waiter, block};
 use creel_engine::{EngineStatus, Wait};
 use derive_where::derive_where;
 
@@ -56,6 +56,12 @@ impl DispatcherHandle {
         self.shared.post(event, None, Wait::For(timeout))
     }
 
+    /// As [`post`](Self::post), for a task. If the future is dropped, the event was not accepted.
+    #[inline]
+    pub async fn post_async<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
+        self.shared.post_async(event, None).await
+    }
+
     /// As [`post`](Self::post), for all of these events or none, with nothing between them. A batch
     /// above the capacity gets in when the queue is empty.
     pub fn post_all<E: Send + 'static>(
@@ -80,6 +86,14 @@ impl DispatcherHandle {
         timeout: Duration,
     ) -> Result<(), Refused<Vec<E>>> {
         self.shared.post_all(events.into_iter().collect(), Wait::For(timeout))
+    }
+
+    /// As [`post_all`](Self::post_all), for a task. If the future is dropped, no event was accepted.
+    pub async fn post_all_async<E: Send + 'static>(
+        &self,
+        events: impl IntoIterator<Item = E>,
+    ) -> Result<(), Refused<Vec<E>>> {
+        self.shared.post_all_async(events.into_iter().collect()).await
     }
 
     /// Posts `event` once `delay` has passed, and never earlier. Before start, the delay counts
@@ -125,12 +139,17 @@ impl DispatcherHandle {
     /// It is an error in one of the dispatcher's own handlers, before start, and if events are
     /// unfinished. In another engine's callback it waits, unless that would close a cycle.
     pub fn flush(&self) -> Result<(), WaitError> {
-        flush(&self.shared, Duration::MAX)
+        block(flush(&self.shared, Waiter::THREAD))
     }
 
     /// As [`flush`](Self::flush), but waits at most `timeout`.
     pub fn flush_timeout(&self, timeout: Duration) -> Result<(), WaitError> {
-        flush(&self.shared, timeout)
+        block(flush(&self.shared, Waiter::Thread(timeout)))
+    }
+
+    /// As [`flush`](Self::flush), for a task.
+    pub async fn flush_async(&self) -> Result<(), WaitError> {
+        flush(&self.shared, Waiter::Task).await
     }
 
     /// The dispatcher's counters, and the handler that is running.
@@ -170,6 +189,12 @@ impl<E: Send + 'static> EventSender<E> {
     #[inline]
     pub fn post_timeout(&self, event: E, timeout: Duration) -> Result<(), Refused<E>> {
         self.shared.post(event, Some(self.route), Wait::For(timeout))
+    }
+
+    /// As [`DispatcherHandle::post_async`].
+    #[inline]
+    pub async fn post_async(&self, event: E) -> Result<(), Refused<E>> {
+        self.shared.post_async(event, Some(self.route)).await
     }
 }
 

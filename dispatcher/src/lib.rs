@@ -20,6 +20,7 @@ mod handler;
 mod hold;
 mod inbox;
 mod local;
+mod posting;
 mod queue;
 mod register;
 mod request;

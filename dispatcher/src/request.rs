@@ -7,7 +7,9 @@ use std::{error, fmt, mem};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Awaited, Needs, Refused, Role, Signal, WaitError, note_held_value};
+use creel_core::{
+    Awaited, Needs, Refused, Role, Signal, WaitError, Waiter, block, note_held_value,
+};
 use creel_engine::Wait;
 
 use crate::context::EventContext;
@@ -23,6 +25,7 @@ pub struct Request<Q, A> {
     asker: Asker<A>,
 }
 
+/// One end of a request. The answer is over once either end has been dropped without one.
 struct Asker<A>(Arc<Slot<A>>);
 
 struct Slot<A> {
@@ -129,6 +132,25 @@ impl DispatcherHandle {
         query: Q,
         timeout: Duration,
     ) -> Result<A, RequestError<Q>> {
+        block(self.request_as(Waiter::Thread(timeout), query))
+    }
+
+    /// As [`request`](Self::request), for a task, whose runtime provides any timeout.
+    ///
+    /// If the future is dropped while it waits for room, the request was not accepted. If that is
+    /// later, the handler still gets the request, and its [`reply`](Request::reply) is false.
+    pub async fn request_async<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        query: Q,
+    ) -> Result<A, RequestError<Q>> {
+        self.request_as(Waiter::Task, query).await
+    }
+
+    async fn request_as<Q: Send + 'static, A: Send + 'static>(
+        &self,
+        waiter: Waiter,
+        query: Q,
+    ) -> Result<A, RequestError<Q>> {
         let (shared, parts) = (&self.shared, &self.shared.parts);
         if parts.identity.own_worker().is_some() {
             return Err(RequestError::Wait(WaitError::Deadlock));
@@ -136,12 +158,17 @@ impl DispatcherHandle {
         shared.release_to_caller();
         let slot =
             Arc::new(Slot { answer: Mutex::new(Answer::Awaited), changed: Signal::default() });
-        let (began, request) = (parts.life.now(), Request { query, asker: Asker(slot.clone()) });
+        let (request, _listening) =
+            (Request { query, asker: Asker(slot.clone()) }, Asker(slot.clone()));
+        let began = (waiter != Waiter::Task).then(|| parts.life.now());
         // Once the handlers have had the request, any thread may hold it, and reply.
-        let delivered = Role::party().map(|_| Arc::new(AtomicBool::new(false)));
-        match &delivered {
-            Some(delivered) => shared.post_marked(request, delivered, Wait::For(timeout)),
-            None => self.post_timeout(request, timeout),
+        let delivered = waiter.party().map(|_| Arc::new(AtomicBool::new(false)));
+        match (waiter, &delivered) {
+            (Waiter::Thread(timeout), Some(delivered)) => {
+                shared.post_marked(request, delivered, Wait::For(timeout))
+            }
+            (Waiter::Thread(timeout), None) => self.post_timeout(request, timeout),
+            (Waiter::Task, _) => self.post_async(request).await,
         }
         .map_err(|refused| RequestError::Refused(refused.map(|request| request.query)))?;
         let awaited = || {
@@ -169,8 +196,9 @@ impl DispatcherHandle {
                 needs: Box::new(needs),
             }
         };
-        let left = timeout.saturating_sub(parts.life.now() - began);
-        let waited = parts.gate.wait(&slot, left, awaited, || (!slot.is_awaited()).then_some(()));
+        let waiter = began.map_or(waiter, |began| waiter.after(parts.life.now() - began));
+        let waited =
+            parts.gate.wait(&slot, waiter, awaited, || (!slot.is_awaited()).then_some(())).await;
         let answer = mem::replace(&mut *slot.answer.lock(), Answer::Over);
         match answer {
             Answer::Given(answer) => Ok(answer),
@@ -190,6 +218,22 @@ impl DispatcherHandle {
         timeout: Duration,
         question: impl FnOnce(&mut EventContext) -> A + Send + 'static,
     ) -> Result<A, RequestError<()>> {
+        block(self.ask_as(Waiter::Thread(timeout), question))
+    }
+
+    /// As [`ask`](Self::ask), for a task. It is cancelled as [`request_async`](Self::request_async) is.
+    pub async fn ask_async<A: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut EventContext) -> A + Send + 'static,
+    ) -> Result<A, RequestError<()>> {
+        self.ask_as(Waiter::Task, question).await
+    }
+
+    async fn ask_as<A: Send + 'static>(
+        &self,
+        waiter: Waiter,
+        question: impl FnOnce(&mut EventContext) -> A + Send + 'static,
+    ) -> Result<A, RequestError<()>> {
         self.shared.answers.get_or_init(|| {
             // Added as by an outsider, so that the handler is no service's.
             let mut role = None;
@@ -202,10 +246,8 @@ impl DispatcherHandle {
             );
             Role::swap(&mut role);
         });
-        match self.request::<Question, Box<dyn Any + Send>>(
-            Box::new(|cx| Box::new(question(cx))),
-            timeout,
-        ) {
+        let question: Question = Box::new(|cx| Box::new(question(cx)));
+        match self.request_as::<_, Box<dyn Any + Send>>(waiter, question).await {
             Ok(answer) => Ok(*answer.downcast().expect("the answer is the question's")),
             Err(RequestError::Refused(refused)) => Err(RequestError::Refused(refused.map(drop))),
             Err(RequestError::Unanswered) => Err(RequestError::Unanswered),

@@ -71,7 +71,7 @@ pub(crate) trait Route: Any + Send {
     /// many. That is none if the route has an obstacle, or no handler.
     fn run(&mut self, run: Run, hand: &mut Queue, shared: &Shared, cx: &mut EventContext) -> u32;
     /// Deals with the first event of its lane, in a span of its own. Without a handler, it is unfinished.
-    fn run_one(&mut self, route: u32, cause: Cause, hand: &mut Queue, cx: &mut EventContext);
+    fn run_one(&mut self, route: u32, cause: &Cause, hand: &mut Queue, cx: &mut EventContext);
     fn has_handlers(&self) -> bool;
     fn obstacles(&mut self) -> &mut Obstacles;
     /// Takes the first event of its lane out.
@@ -175,7 +175,7 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
         }
     }
 
-    fn run_one(&mut self, route: u32, cause: Cause, hand: &mut Queue, cx: &mut EventContext) {
+    fn run_one(&mut self, route: u32, cause: &Cause, hand: &mut Queue, cx: &mut EventContext) {
         self.compact();
         let events = hand.lane::<E>(route);
         cx.cursor.stopwatch.set_call(OTHER_CALL);
@@ -183,7 +183,8 @@ impl<E: Send + 'static> Route for TypedRoute<E> {
             return self.skip(route, events, cx);
         }
         let identity = cx.cursor.traced.then(|| cx.cursor.shared.parts.identity.clone());
-        let _span = identity.as_ref().and_then(|identity| identity.trace(events.front()?, cause));
+        let _span = cx.cursor.stopwatch.enter_span(cause);
+        let _entry = identity.as_ref().and_then(|identity| identity.trace(events.front()?, cause));
         if deliver(events, &mut self.listeners, &mut self.owner, cx) {
             self.counters.finished.raise();
         }

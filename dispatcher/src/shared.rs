@@ -1,30 +1,22 @@
-//! The state that handles and the consumer share, and the way in: posting and flushing.
+//! The state that handles and the consumer share.
 
 use std::any::type_name;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use creel_core::sync::Ordering::{Acquire, Relaxed, Release};
-use creel_core::sync::{
-    AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn,
-};
-use creel_core::{Cause, Needs, Owner, Party, Reason, Refused, Role, short_type_name};
-use creel_engine::{Admission, EngineStatus, NeedsFn, Parts, Stage, Wait};
+use creel_core::sync::Ordering::{Acquire, Release};
+use creel_core::sync::{AtomicBool, AtomicU64, CachePadded, Condvar, Mutex, MutexGuard};
+use creel_core::{Needs, Owner, Party, Reason, Refused, Role, short_type_name};
+use creel_engine::{EngineStatus, Parts};
 
-use crate::batch::Batch;
-use crate::control::{CONTROL, Control};
 use crate::hold::HoldKey;
-use crate::inbox::{Inbox, Note, RouteEntry};
+use crate::inbox::{Inbox, RouteEntry};
 use crate::queue::Queue;
 use crate::tenant::Tenant;
 
 /// Over capacity, the events of one type are refused beyond this, whatever their number. The
 /// backlog may hold as much again.
 const MAX_LANE_BYTES: usize = 1 << 29;
-
-/// With the default capacity, posters of a larger type wait once its events take [`DEFAULT_LANE_BYTES`].
-const LARGE_EVENT: usize = 1024;
-const DEFAULT_LANE_BYTES: usize = 64 << 20;
 
 /// How far apart samples of the wait are. It varies, so as not to fall in step with a pattern of types.
 pub(crate) fn sample_gap(position: u64) -> usize {
@@ -106,7 +98,7 @@ impl Shared {
 
     /// How many events and controls have left the inbox and not ended. This is zero only if there
     /// was a moment when none had.
-    fn taken(&self, inbox: &Inbox) -> usize {
+    pub(crate) fn taken(&self, inbox: &Inbox) -> usize {
         let done = self.progress.done.load(Acquire);
         (self.progress.tail.load(Acquire) - done) as usize - inbox.taken_back
     }
@@ -153,129 +145,6 @@ impl Shared {
         Needs::All(vec![Party::Worker(self.parts.identity.worker(0))])
     }
 
-    /// `route` is the type's route, where the caller knows it.
-    #[inline]
-    pub(crate) fn post<E: Send + 'static>(
-        self: &Arc<Self>,
-        event: E,
-        route: Option<u32>,
-        wait: Wait,
-    ) -> Result<(), Refused<E>> {
-        let mut inbox = lock_in_turn(&self.inbox);
-        if size_of::<E>() <= LARGE_EVENT && inbox.batch.len < inbox.unchecked_until {
-            let route = match route {
-                Some(route) => Some(route).filter(|&r| inbox.routes[r as usize].handlers > 0),
-                None => inbox.directory.route_of::<E>(),
-            };
-            if let Some(route) = route {
-                inbox.batch.push(route, event);
-                return Ok(());
-            }
-        }
-        self.post_checked::<E, _>(inbox, event, 1, wait, Batch::push)
-    }
-
-    pub(crate) fn post_all<E: Send + 'static>(
-        self: &Arc<Self>,
-        mut events: Vec<E>,
-        wait: Wait,
-    ) -> Result<(), Refused<Vec<E>>> {
-        let count = events.len();
-        let mut inbox = lock_in_turn(&self.inbox);
-        if size_of::<E>() <= LARGE_EVENT
-            && inbox.batch.len.saturating_add(count) <= inbox.unchecked_until
-            && let Some(route) = inbox.directory.route_of::<E>()
-            && count > 0
-        {
-            inbox.batch.push_all(route, &mut events);
-            drop(inbox);
-            return Ok(());
-        }
-        let push = |batch: &mut Batch, route, mut events| batch.push_all(route, &mut events);
-        self.post_checked::<E, _>(inbox, events, count, wait, push)
-    }
-
-    /// Posts an event, and has the consumer set `handled` right after it.
-    pub(crate) fn post_marked<E: Send + 'static>(
-        self: &Arc<Self>,
-        event: E,
-        handled: &Arc<AtomicBool>,
-        wait: Wait,
-    ) -> Result<(), Refused<E>> {
-        self.post_checked::<E, _>(self.inbox.lock(), event, 1, wait, |batch, route, event| {
-            batch.push(route, event);
-            batch.push(CONTROL, Control::Mark(handled.clone()));
-        })
-    }
-
-    /// Posts `count` events of type `E`, which `push` takes out of `value`.
-    #[inline(never)]
-    fn post_checked<E: Send + 'static, T>(
-        self: &Arc<Self>,
-        inbox: MutexGuard<'_, Inbox>,
-        value: T,
-        count: usize,
-        wait: Wait,
-        push: impl Fn(&mut Batch, u32, T),
-    ) -> Result<(), Refused<T>> {
-        let mut locked = Some(inbox);
-        let room_needs = || -> NeedsFn {
-            let own = self.clone();
-            Box::new(move || own.room_needs::<E>(count))
-        };
-        let attempt = |value, admission: Admission<'_>| {
-            let mut inbox = locked.take().unwrap_or_else(|| self.inbox.lock());
-            let taken = self.taken(&inbox);
-            let route = match self.check_room::<E>(&mut inbox, admission, taken, count) {
-                Ok(route) => route,
-                Err(reason) => return Err((value, reason)),
-            };
-            self.take_notes(&mut inbox, taken, count);
-            push(&mut inbox.batch, route, value);
-            self.unlock_and_wake(inbox);
-            Ok(())
-        };
-        let admitted = self.parts.gate.admit(type_name::<E>(), value, wait, room_needs, attempt);
-        admitted.map_err(|refused| self.note_refusal::<E, _>(refused))
-    }
-
-    /// Who makes room for `count` events. That changes during a wait, as queued events become held.
-    fn room_needs<E: 'static>(&self, count: usize) -> Needs {
-        let inbox = self.inbox.lock();
-        let route = inbox.known_route::<E>();
-        let is_held = route.is_some_and(|route| inbox.routes[route as usize].hold.is_some());
-        // Only a successor makes room among held events, and it may be waiting for the poster.
-        match is_held && inbox.holds.len + count > self.parts.gate.capacity() {
-            true => Needs::Any(Vec::new()),
-            false => self.consumer_needs(),
-        }
-    }
-
-    fn check_room<E: 'static>(
-        &self,
-        inbox: &mut Inbox,
-        admission: Admission<'_>,
-        taken: usize,
-        count: usize,
-    ) -> Result<u32, Reason> {
-        let route = self.route_for::<E>(inbox)?;
-        // Held events take room only from their own types, so that other events go on.
-        let waiting = inbox.routes[route as usize].hold.map_or(0, |_| inbox.holds.len);
-        admission.check(taken + waiting + inbox.batch.len, count)?;
-        if size_of::<E>() > LARGE_EVENT && self.limits_bytes && !admission.may_exceed() {
-            let pending = inbox.unhandled(route);
-            if pending > 0
-                && (pending as usize + count).saturating_mul(size_of::<E>()) > DEFAULT_LANE_BYTES
-            {
-                return Err(Reason::Full);
-            }
-        }
-        if admission.may_exceed() && is_too_large::<E>(inbox.batch.lane_len(route)) {
-            return Err(Reason::Ceiling);
-        }
-        Ok(route)
-    }
-
     /// The route of a type that the caller may post, room aside.
     pub(crate) fn route_for<E: 'static>(&self, inbox: &mut Inbox) -> Result<u32, Reason> {
         self.parts.gate.check_stage()?;
@@ -288,36 +157,6 @@ impl Shared {
             }
             None => Ok(inbox.route_of::<E>()),
         }
-    }
-
-    /// Notes what has to be known of the next `count` events, and works out how many posts after
-    /// them need no check.
-    fn take_notes(&self, inbox: &mut Inbox, taken: usize, count: usize) {
-        let Parts { identity, life, .. } = &self.parts;
-        let first = inbox.batch.len;
-        let sampled = count > 0 && (first + count > inbox.next_sample || inbox.sleeping);
-        if sampled {
-            inbox.next_sample = first + count + sample_gap(first as u64);
-        }
-        let mut posted = sampled.then(|| life.now());
-        let cause = Cause::current();
-        let in_flush = inbox.flushing > 0 && identity.own_worker().is_some();
-        let parent = in_flush.then(|| self.progress.done.load(Relaxed));
-        let noted = if in_flush || cause.0.is_some() { count } else { usize::from(sampled) };
-        for position in (first as u64..).take(noted) {
-            inbox.notes.push(Note { position, posted: posted.take(), cause, parent });
-        }
-        let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
-        let plain = life.is_started() && life.stage() == Stage::Open && inbox.holds.all.is_empty();
-        let room = self
-            .parts
-            .gate
-            .capacity()
-            .saturating_sub(taken.saturating_add(self.parts.gate.reserved()));
-        inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
-            true => inbox.next_sample.min(room),
-            false => 0,
-        };
     }
 
     /// Changes one of the rarer counts of a type.
@@ -334,7 +173,7 @@ impl Shared {
     }
 
     #[cold]
-    fn note_refusal<E: 'static, T>(&self, refused: Refused<T>) -> Refused<T> {
+    pub(crate) fn note_refusal<E: 'static, T>(&self, refused: Refused<T>) -> Refused<T> {
         self.count::<E>(|route| route.refused += 1);
         let is_unknown = refused.reason() == Reason::NoHandler;
         let near =

@@ -27,7 +27,7 @@ impl Timer {
         source: impl FnOnce(T) -> S,
     ) -> Result<Timer, Refused<T>> {
         let time = shared.parts.life.now() + delay;
-        let tenant = current_tenant(shared);
+        let (tenant, cause) = (current_tenant(shared), Cause::current());
         let mut inbox = shared.inbox.lock();
         let id = inbox.timers.waiting.reserve(time);
         let timer = Timer { shared: shared.clone(), id };
@@ -40,7 +40,7 @@ impl Timer {
                 return Err(shared.refuse::<E, _>(reason, value));
             }
         };
-        let alarm = Box::new(Alarm { route, kind, cause: Cause::current(), source: source(value) });
+        let alarm = Box::new(Alarm { route, kind, cause, source: source(value) });
         if tenant.as_ref().is_some_and(|tenant| tenant.is_revoked()) {
             drop(inbox);
             let callbacks = shared.inbox.lock().on_unfinished.clone();

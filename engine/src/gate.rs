@@ -1,27 +1,23 @@
 //! Admission: who may submit to an engine, who waits, and who is let in over capacity.
 
 use std::cell::Cell;
+use std::future::poll_fn;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::{Relaxed, SeqCst};
-use creel_core::sync::{AtomicU64, AtomicUsize, Instant};
+use creel_core::sync::{AtomicU64, AtomicUsize, as_task};
 use creel_core::{
-    Awaited, Blocked, DropGuard, Duty, Needs, Party, Reason, Refused, Role, Signal, WaitError,
-    WaitKind, refusal, wait_until,
+    Awaited, Blocked, DropGuard, Needs, Party, Reason, Refused, Role, Signal, WaitError, WaitKind,
+    Waiter, refusal, wait_for,
 };
-
 use derive_where::derive_where;
 
 use crate::life::{Life, Stage};
 use crate::line::Line;
 use crate::meter::Meter;
-
-/// How long a blocked submitter holds out for plenty of room before it asks for any at all.
-const NAP: Duration = Duration::from_millis(1);
-
-/// Says whose progress a wait needs. Any blocked thread may call it, under no lock.
-pub type NeedsFn = Box<dyn Fn() -> Needs + Send + Sync>;
+use crate::room::{Attempt, NeedsFn, Pass, RoomWait};
 
 /// How long a submission waits for room.
 #[derive(Clone, Copy, Debug)]
@@ -42,10 +38,7 @@ impl Wait {
 #[derive(Clone, Copy, Debug)]
 pub struct Admission<'a> {
     gate: &'a Gate,
-    /// The caller must not wait, and so may go over capacity.
-    may_exceed: bool,
-    /// The caller is the first in the line, for which room is kept.
-    is_first: bool,
+    pass: Pass,
     /// Gets the number of items that found no room.
     wanted: &'a Cell<usize>,
 }
@@ -62,12 +55,12 @@ impl Admission<'_> {
     pub fn check(self, depth: usize, incoming: usize) -> Result<(), Reason> {
         self.check_stage()?;
         let (total, ceiling) = (depth.saturating_add(incoming), self.gate.ceiling());
-        let reserved = if self.is_first { 0 } else { self.gate.reserved() };
+        let reserved = if self.pass.is_first { 0 } else { self.gate.reserved() };
         if total.saturating_add(reserved) <= self.capacity() {
             Ok(())
-        } else if incoming > ceiling || (self.may_exceed && total > ceiling) {
+        } else if incoming > ceiling || (self.may_exceed() && total > ceiling) {
             Err(Reason::Ceiling)
-        } else if self.may_exceed || depth + reserved == 0 {
+        } else if self.may_exceed() || depth + reserved == 0 {
             Ok(())
         } else {
             self.wanted.set(incoming);
@@ -78,7 +71,7 @@ impl Admission<'_> {
     /// An admission that goes over capacity, for work that would otherwise starve.
     #[must_use]
     pub fn exceeding(self) -> Self {
-        Self { may_exceed: true, ..self }
+        Self { pass: Pass { may_exceed: true, ..self.pass }, ..self }
     }
 
     /// The engine's capacity.
@@ -89,7 +82,7 @@ impl Admission<'_> {
 
     /// Whether the caller must not wait, and so may go over a limit of the plan's own too.
     pub fn may_exceed(self) -> bool {
-        self.may_exceed
+        self.pass.may_exceed
     }
 }
 
@@ -103,10 +96,35 @@ pub struct Gate {
     refused: AtomicU64,
     #[derive_where(skip)]
     line: Line,
+    #[derive_where(skip)]
+    lane_hasher: foldhash::quality::RandomState,
     waiting_for_results: AtomicUsize,
 }
 
-/// Counts a waiting thread, until it is dropped.
+/// A submission that may have to be tried again.
+struct Submission<'a, T, R, F> {
+    gate: &'a Gate,
+    outcome: Option<Result<R, (T, Reason)>>,
+    attempt: F,
+}
+
+impl<T, R, F: FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>> Submission<'_, T, R, F> {
+    /// See [`Attempt`].
+    fn repeat(&mut self, pass: Pass) -> bool {
+        let admission = Admission { gate: self.gate, pass, wanted: &Cell::new(0) };
+        let again = |(value, _)| (self.attempt)(value, admission);
+        self.outcome = self.outcome.take().map(|last| last.or_else(again));
+        !matches!(self.outcome, Some(Err((_, Reason::Full))))
+    }
+
+    /// `waited` has the reason if the wait for room was given up.
+    fn finish(self, what: &'static str, waited: Result<(), Reason>) -> Result<R, Refused<T>> {
+        let outcome = self.outcome.expect("each attempt puts its outcome back");
+        outcome.map_err(|(value, last)| self.gate.refuse(what, waited.err().unwrap_or(last), value))
+    }
+}
+
+/// Counts a waiter, until it is dropped.
 struct Counted<'a>(&'a AtomicUsize);
 
 impl<'a> Counted<'a> {
@@ -124,8 +142,16 @@ impl Drop for Counted<'_> {
 
 impl Gate {
     pub(crate) fn new(meter: Arc<Meter>) -> Self {
-        let (limits, refused, line, waiting_for_results) = Default::default();
-        Self { life: meter.life.clone(), meter, limits, refused, line, waiting_for_results }
+        let (limits, refused, line, lane_hasher, waiting_for_results) = Default::default();
+        Self {
+            life: meter.life.clone(),
+            meter,
+            limits,
+            refused,
+            line,
+            lane_hasher,
+            waiting_for_results,
+        }
     }
 
     pub(crate) fn set_limits(&self, capacity: usize, headroom: usize) {
@@ -178,116 +204,69 @@ impl Gate {
         mut attempt: impl FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>,
     ) -> Result<R, Refused<T>> {
         let wanted = &Cell::new(0);
-        let mut attempt = |value, may_exceed, is_first| {
-            attempt(value, Admission { gate: self, may_exceed, is_first, wanted })
-        };
-        let (value, reason) = match attempt(value, false, false) {
+        let refusal = match attempt(value, Admission { gate: self, pass: Pass::default(), wanted })
+        {
             Ok(accepted) => return Ok(accepted),
             Err(refusal) => refusal,
         };
-        let mut outcome = Some(Err((value, reason)));
-        let mut waited = Ok(());
-        if let (Reason::Full, Wait::For(timeout)) = (reason, wait) {
-            waited = self.wait_for_room(
-                timeout,
-                wanted.get(),
-                &room_needs,
-                &mut |may_exceed, is_first| {
-                    outcome = outcome
-                        .take()
-                        .map(|last| last.or_else(|(v, _)| attempt(v, may_exceed, is_first)));
-                    !matches!(outcome, Some(Err((_, Reason::Full))))
-                },
-            );
-            if self.waiting_for_room() > 0 {
-                // The room that was kept for this submitter may be free now.
-                self.life.changed.notify();
+        let is_full = refusal.1 == Reason::Full;
+        let mut submission = Submission { gate: self, outcome: Some(Err(refusal)), attempt };
+        let waited = match wait {
+            Wait::For(timeout) if is_full => {
+                self.wait_for_room(timeout, wanted.get(), &room_needs, &mut |pass| {
+                    submission.repeat(pass)
+                })
             }
-        }
-        let outcome = outcome.expect("each attempt puts its outcome back");
-        outcome.map_err(|(value, reason)| self.refuse(what, waited.err().unwrap_or(reason), value))
+            _ => Ok(()),
+        };
+        submission.finish(what, waited)
     }
 
-    /// Repeats `attempt`, which gets `may_exceed` and `is_first`, until that is true, or gives the reason not to go on.
     #[cold]
     fn wait_for_room(
         &self,
         timeout: Duration,
         wanted: usize,
         room_needs: &dyn Fn() -> NeedsFn,
-        attempt: &mut dyn FnMut(bool, bool) -> bool,
+        attempt: &mut Attempt<'_>,
     ) -> Result<(), Reason> {
-        let (life, identity) = (&self.life, &self.life.identity);
-        let is_first_or_last = life.awaits_start() || matches!(Role::duty(), Some(Duty::Drain(_)));
-        if identity.own_worker().is_some() || (is_first_or_last && identity.is_tree_thread()) {
-            attempt(true, false);
+        if RoomWait::must_not_wait(&self.meter) {
+            attempt(Pass { may_exceed: true, is_first: false });
             return Ok(());
         }
-        let runtime = identity.runtime().filter(|_| !life.awaits_start());
-        let runtime = runtime.ok_or(Reason::NotStarted)?;
-        // A simulated callback cannot wait, so no room is kept from it.
-        let place = self.line.join(if identity.is_simulated() { 0 } else { wanted });
-        let mut is_decided = |may_exceed| attempt(may_exceed, place.is_first());
-        let mut watch = life.changed.watch();
-        let party = Role::party();
-        let is_callback = matches!(party, Some(Party::Runner(..) | Party::Worker(_)));
-        let blocked = party.map(|party| self.block_for_room(party, room_needs()));
-        // A spawned thread holds nothing up by waiting, until a stop waits for the thread.
-        let must_not_wait_in_vain =
-            || is_callback || (Role::is_stopping() && life.stage() == Stage::Open);
-        let is_refused = || life.is_halted() || self.needs_hand_over(room_needs);
-        let is_stuck = || {
-            let Some(blocked) = blocked.as_ref().filter(|_| is_callback || !is_refused()) else {
-                return false;
-            };
-            (must_not_wait_in_vain() && blocked.is_in_vain()) || blocked.is_stuck()
+        RoomWait::join((&self.meter, &self.line), wanted, None, room_needs())?
+            .wait(timeout, attempt)
+    }
+
+    /// As [`admit`](Self::admit), for a task. Tasks with the same `lane` wait for the same room, and get it in order.
+    pub async fn admit_async<T, R>(
+        &self,
+        (what, lane): (&'static str, impl Hash),
+        value: T,
+        room_needs: impl FnOnce() -> NeedsFn,
+        mut attempt: impl FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>,
+    ) -> Result<R, Refused<T>> {
+        let (first, wanted) = as_task(|| {
+            let wanted = &Cell::new(0);
+            (attempt(value, Admission { gate: self, pass: Pass::default(), wanted }), wanted.get())
+        });
+        let is_full = matches!(first, Err((_, Reason::Full)));
+        let mut submission = Submission { gate: self, outcome: Some(first), attempt };
+        let waited = async {
+            if is_full && RoomWait::must_not_wait(&self.meter) {
+                submission.repeat(Pass { may_exceed: true, is_first: false });
+            } else if is_full {
+                let lane = Some(self.lane_hasher.hash_one(lane));
+                let mut room =
+                    RoomWait::join((&self.meter, &self.line), wanted, lane, room_needs())?;
+                room.wait_for_turn().await;
+                poll_fn(|cx| as_task(|| room.poll(cx, &mut |pass| submission.repeat(pass))))
+                    .await?;
+            }
+            Ok(())
         };
-        if runtime.simulator().is_some() {
-            let may_exceed = life.stage() != Stage::Open || is_stuck();
-            let poll = || is_decided(may_exceed).then_some(());
-            return wait_until(Some(runtime), &life.changed, timeout, poll).map_err(|error| {
-                if error == WaitError::WouldBlock { Reason::WouldBlock } else { Reason::Full }
-            });
-        }
-        let deadline = Instant::now().checked_add(timeout);
-        let mut naps = 0;
-        while !(is_decided(false) || (is_stuck() && is_decided(true))) {
-            // Only a callback has accepted work to finish, which a refusal would fail. The runner may
-            // be joining any other thread, and so never come to a hand-over.
-            if !is_callback && is_refused() {
-                return is_decided(false).then_some(()).ok_or(Reason::Stopped);
-            } else if life.is_halted() {
-                life.wake_runner();
-            }
-            let now = Instant::now();
-            if deadline.is_some_and(|deadline| now >= deadline) {
-                return Err(Reason::Full);
-            }
-            // After the first nap the submitter asks for any room. Workers read that flag without a
-            // fence, so one that finishes an item just then may miss it; the second nap covers that.
-            let nap_ends = (naps < 2).then(|| now + NAP);
-            let notified = watch.spin_then_sleep(deadline.into_iter().chain(nap_ends).min());
-            naps = if notified { 0 } else { naps + 1 };
-            if naps == 1 {
-                life.request_attention();
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether only a hand-over can make room in this stopping engine.
-    fn needs_hand_over(&self, room_needs: &dyn Fn() -> NeedsFn) -> bool {
-        self.life.stage() != Stage::Open
-            && matches!(room_needs()(), Needs::All(all) if matches!(all[..], [Party::Runner(..), ..]))
-    }
-
-    fn block_for_room(&self, party: Party, needs: NeedsFn) -> Blocked {
-        let meter = self.meter.clone();
-        let needs = move || if meter.life.is_halted() { meter.hand_over_needs() } else { needs() };
-        let what = format!("room in `{}`", self.life.identity.path());
-        let awaited = Awaited { what, needs: Box::new(needs) };
-        let changed = self.life.changed.clone();
-        Blocked::new(party, WaitKind::Room, awaited, move || changed.notify())
+        let waited = waited.await;
+        submission.finish(what, waited)
     }
 
     /// Counts a refusal and makes its error.
@@ -325,10 +304,10 @@ impl Gate {
 
     /// Waits for something that the engine's workers bring about and announce through `signal`.
     /// `awaited` is called only on a thread that others can wait for.
-    pub fn wait<T>(
+    pub async fn wait<T>(
         &self,
         signal: &Arc<impl AsRef<Signal> + Send + Sync + ?Sized + 'static>,
-        timeout: Duration,
+        waiter: Waiter,
         awaited: impl FnOnce() -> Awaited,
         mut poll: impl FnMut() -> Option<T>,
     ) -> Result<T, WaitError> {
@@ -344,7 +323,7 @@ impl Gate {
         if life.is_halted() {
             life.wake_runner();
         }
-        let blocked = party.map(|party| {
+        let blocked = waiter.party().map(|party| {
             let (life, signal, Awaited { what, needs }) = (life.clone(), signal.clone(), awaited());
             let needs = move || {
                 if life.awaits_start() { Needs::All(life.identity.runners()) } else { needs() }
@@ -354,6 +333,6 @@ impl Gate {
         });
         let is_stuck = || blocked.as_ref().is_some_and(Blocked::is_stuck);
         let poll = || poll().map(Ok).or_else(|| is_stuck().then_some(Err(WaitError::Deadlock)));
-        wait_until(life.identity.runtime(), (**signal).as_ref(), timeout, poll)?
+        wait_for(life.identity.runtime(), (**signal).as_ref(), waiter, poll).await?
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{catch, log_error, storable};
+use creel_core::{Facts, catch, log_error, storable};
 
 use crate::life::{Life, Stage};
 
@@ -74,7 +74,7 @@ impl Handover {
         if is_first {
             return identity.fail(error.context(Unfinished { count: 1 }));
         } else if errors <= MAX_LOGGED {
-            log_error!("`{}`: {error:#}", identity.path());
+            log_error!(facts = Facts::of(identity.path()); "`{}`: {error:#}", identity.path());
         }
         identity.dispose(error);
     }

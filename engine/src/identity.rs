@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use creel_core::{Cause, Duty, Owner, Party, Role, Runtime, WorkerId};
+use creel_core::{Cause, Duty, Facts, Owner, Party, Role, Runtime, WorkerId};
 use creel_core::{catch, dispose, dispose_or_log, log_error};
 
 /// An engine's name and its place in a tree.
@@ -110,7 +110,7 @@ impl Identity {
         match self.owner() {
             Some(owner) => owner.fail(error),
             None => {
-                log_error!("`{}`: {error:#}", self.path());
+                log_error!(facts = Facts::of(self.path()); "`{}`: {error:#}", self.path());
                 dispose_or_log(error);
             }
         }
@@ -130,9 +130,9 @@ impl Identity {
         self.guard("a destructor", || dispose(value));
     }
 
-    /// Begins a span, if the tree has a tracer; see [`Runtime::trace`].
+    /// Begins a recorder's entry, if the tree has a tracer; see [`Runtime::trace`].
     #[inline]
-    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> Option<impl Sized + use<'_, T>> {
+    pub fn trace<T: Any>(&self, value: &T, cause: &Cause) -> Option<impl Sized + use<'_, T>> {
         let attachment = self.attachment.get()?;
         attachment.runtime.trace(&attachment.path, value, cause)
     }

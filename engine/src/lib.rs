@@ -14,6 +14,7 @@ mod line;
 mod meter;
 mod parts;
 mod pool;
+mod room;
 mod settings;
 mod silence;
 mod stats;
@@ -22,7 +23,7 @@ mod tracker;
 
 pub use ages::Ages;
 pub use executor::{Executor, Load};
-pub use gate::{Admission, Gate, NeedsFn, Wait};
+pub use gate::{Admission, Gate, Wait};
 pub use handover::{Handover, Unfinished};
 pub use identity::Identity;
 pub use life::{Life, Stage};
@@ -33,6 +34,7 @@ pub use pool::{CallContext, Timetable, Worker, pool_behind, worker_parts};
 pub use pool::{
     Config, Engine, EngineHandle, KeyHash, KeyHasher, KeyTable, Plan, PlanContext, Pool, State,
 };
+pub use room::NeedsFn;
 pub use settings::Settings;
 pub use silence::{Moment, Silence};
 pub use stats::{Activity, EngineStatus, RouterStatus, Stats, Times, Timing};

@@ -49,6 +49,8 @@ pub struct Life {
     pub changed: Arc<Signal>,
     /// Notified when the stage changes, and when an engine has news for a callback that sleeps.
     pub interrupts: Signal,
+    /// Notified only when the stage changes.
+    pub(crate) stage_changed: Signal,
 }
 
 impl Life {
@@ -63,6 +65,7 @@ impl Life {
             hand_over_wanted: AtomicBool::new(false),
             changed: Arc::default(),
             interrupts: Signal::default(),
+            stage_changed: Signal::default(),
         }
     }
 
@@ -156,6 +159,7 @@ impl Life {
             self.attention
                 .fetch_or(if stage >= Stage::Halted { HALTED } else { REQUESTED }, SeqCst);
             self.interrupts.notify();
+            self.stage_changed.notify();
             self.changed.notify();
             // After a halt the waits for this engine need the runner, which may close a cycle.
             if stage >= Stage::Halted {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{InvalidSetting, Party, Time, catch_panic, dispose_or_log, log_error, log_warn};
+use creel_core::{
+    Facts, InvalidSetting, Party, Time, catch_panic, dispose_or_log, log_error, log_warn,
+};
 
 use crate::executor::{Executor, Load};
 use crate::life::Stage;
@@ -223,12 +225,17 @@ impl LifeCycle {
     pub fn sample(&self) -> bool {
         let parts = self.parts();
         let limit = parts.settings().warn_after;
-        for call in parts.meter.newly_slow(limit, |call| self.describe(call)) {
+        for (worker, call) in parts.meter.newly_slow(limit, |call| self.describe(call)) {
             let behind = match parts.gate.waiting_for_room() {
                 0 => String::new(),
                 blocked => format!("; submitters that wait for room: {blocked}"),
             };
-            log_warn!("`{}` is held up by {call}{behind}", parts.identity.path());
+            log_warn!(facts = parts.meter.facts_of(worker); "`{}` is held up by {call}{behind}", parts.identity.path());
+        }
+        // Workers look for a request for room without a fence. One that missed it just as it ended
+        // an item would not look again before the end of its next, which may be long.
+        if parts.gate.waiting_for_room() > 0 {
+            parts.life.changed.notify();
         }
         if let Err(error) = self.0.replace_stuck().try_for_each(|worker| self.spawn(worker)) {
             parts.identity.fail(error.context("cannot replace a worker that is stuck"));
@@ -306,7 +313,7 @@ impl<E: Executor> Drop for Owned<E> {
         }
         engine.close();
         if let Some(error) = engine.count_unfinished() {
-            log_error!("`{}` was dropped: {error:#}", parts.identity.path());
+            log_error!(facts = Facts::of(parts.identity.path()); "`{}` was dropped: {error:#}", parts.identity.path());
             dispose_or_log(error);
         }
         engine.release();

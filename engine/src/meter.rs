@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::{Acquire, Relaxed, SeqCst};
 use creel_core::sync::{AtomicU64, AtomicUsize, Mutex};
-use creel_core::{Blocked, Needs, Party, Time};
+use creel_core::{Blocked, Cause, Facts, Needs, Party, Time};
 
 use crate::life::Life;
 use crate::stats::Activity;
@@ -34,6 +34,8 @@ pub(crate) struct Slot {
     pub(crate) slowest: (AtomicU64, AtomicU64),
     /// What the user calls the key that the worker has, if the user has said.
     pub(crate) key_name: Mutex<Option<String>>,
+    /// That of the call, if it has a span.
+    pub(crate) cause: Mutex<Cause>,
 }
 
 /// The side of the meter that any thread can read. Each worker writes through a `Stopwatch`.
@@ -65,6 +67,7 @@ impl Meter {
                 timed_out_at: AtomicU64::new(Time::NEVER.0),
                 slowest: Default::default(),
                 key_name: Mutex::new(None),
+                cause: Mutex::default(),
             })
         };
         self.slots.get_or_init(|| threads.into_iter().map(slot).collect());
@@ -143,20 +146,28 @@ impl Meter {
         self.calls().map(activity).collect()
     }
 
-    /// The calls that have run for `limit`, each only the first time that it is asked about.
+    /// The calls that have run for `limit`, with their workers, each only the first time that it is asked about.
     pub(crate) fn newly_slow(
         &self,
         limit: Duration,
         describe: impl Fn(u64) -> String,
-    ) -> Vec<Activity> {
+    ) -> Vec<(usize, Activity)> {
         let now = self.life.now();
         let activity = |(worker, call): (usize, u64)| {
             let seen_at = self.observe(worker, now);
             let is_new = || self.slots()[worker].warned_at.swap(seen_at.0, Relaxed) != seen_at.0;
             let elapsed = now - seen_at;
-            (elapsed >= limit && is_new()).then(|| self.activity(worker, elapsed, describe(call)))
+            (elapsed >= limit && is_new())
+                .then(|| (worker, self.activity(worker, elapsed, describe(call))))
         };
         self.calls().filter_map(activity).collect()
+    }
+
+    /// The facts of a log line about a worker's call.
+    pub(crate) fn facts_of(&self, worker: usize) -> Facts {
+        let slot = &self.slots()[worker];
+        let (key, cause) = (slot.key_name.lock().clone(), slot.cause.lock().clone());
+        Facts { key, cause, ..Facts::of(self.life.identity.path()) }
     }
 
     pub(crate) fn activity(&self, worker: usize, elapsed: Duration, mut what: String) -> Activity {

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::Time;
 use creel_core::sync::Ordering::{Relaxed, Release, SeqCst};
+use creel_core::{Cause, InSpan, Time};
 
 use crate::life::Stage;
 use crate::meter::{Meter, NO_CALL, Slot};
@@ -21,6 +21,19 @@ const SLOW: Duration = Duration::from_micros(5);
 const PAUSE: Duration = Duration::from_millis(1);
 /// The slowest recent call is the longest of the last one to two times this many.
 const GENERATION: u32 = 16;
+
+/// Keeps a worker in the span of its call, until this is dropped.
+#[derive(Debug)]
+pub struct CallSpan {
+    slot: Arc<Slot>,
+    _span: InSpan,
+}
+
+impl Drop for CallSpan {
+    fn drop(&mut self) {
+        let _cause = std::mem::take(&mut *self.slot.cause.lock());
+    }
+}
 
 /// One worker's side of the meter.
 #[derive(Debug)]
@@ -69,6 +82,14 @@ impl Stopwatch {
     /// Shows which key the worker has.
     pub fn set_key_name(&self, name: Option<String>) {
         *self.slot.key_name.lock() = name;
+    }
+
+    /// Enters the span of a call's cause, and shows it for the warning of a slow call.
+    #[inline]
+    pub fn enter_span(&self, cause: &Cause) -> Option<CallSpan> {
+        let span = cause.enter_span()?;
+        let _outer = std::mem::replace(&mut *self.slot.cause.lock(), cause.clone());
+        Some(CallSpan { slot: self.slot.clone(), _span: span })
     }
 
     /// The worker has slept.

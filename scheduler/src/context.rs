@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Awaited, Needs, WaitError, note_held_value, wait_until};
+use creel_core::{Awaited, Needs, WaitError, Waiter, block, note_held_value, wait_until};
 use creel_engine::{EngineHandle, Parts, Pool, Stage, pool_behind};
 
 use crate::error::JobError;
@@ -117,7 +117,7 @@ impl JobContext {
             Awaited { what: format!("the listener of `{}`", identity.path()), needs }
         };
         // A wait that cannot be, in a simulation or in a cycle, lets the line in.
-        let _ = gate.wait(&life.changed, Duration::MAX, awaited, has_room);
+        let _ = block(gate.wait(&life.changed, Waiter::THREAD, awaited, has_room));
         self.notify(Notification::Log(self.0.id.clone(), line.into()));
     }
 
@@ -160,7 +160,7 @@ impl<T: 'static> Completion<T> {
     /// Gives the job its result, unless it has been cancelled or timed out, and frees its slot.
     pub fn complete(mut self, result: anyhow::Result<T>) {
         let job = &self.cx.0;
-        self.result = Outcome::of(job).keep(job, &pool_of(job).parts, result);
+        self.result = Outcome::of(job).keep(job, &pool_of(job).parts, result, |_| None);
     }
 }
 

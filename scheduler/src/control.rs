@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Awaited, WaitError};
+use creel_core::{Awaited, WaitError, Waiter, block};
 use creel_engine::{EngineHandle, Stage, pool_behind};
 
 use crate::context::{engine_of, pool_of};
@@ -74,23 +74,35 @@ impl JobControl {
     /// Waits at most `timeout` for the job's final state. In a callback that is an error if the job
     /// could only end after that callback.
     pub fn wait_final(&self, timeout: Duration) -> Result<JobState, WaitError> {
+        block(self.end(Waiter::Thread(timeout)))
+    }
+
+    /// As [`wait_final`](Self::wait_final), for a task.
+    pub async fn wait_final_async(&self) -> Result<JobState, WaitError> {
+        self.end(Waiter::Task).await
+    }
+
+    async fn end(&self, waiter: Waiter) -> Result<JobState, WaitError> {
         let (pool, number) = (pool_of(&self.0), self.id().number);
         let awaited = || {
             let pool = pool.clone();
             let needs = Box::new(move || pool.lock().plan.end_needs(number, &pool.parts.meter));
             Awaited { what: format!("job `{}`", self.id()), needs }
         };
-        pool.parts.gate.wait(&self.0, timeout, awaited, || {
-            // The hand-over would end the job too, but the caller may be what that waits for.
-            if pool.parts.life.is_halted() {
-                let mut state = pool.lock();
-                if state.plan.jobs.get(number).is_some_and(|entry| !entry.has_worker) {
-                    state.plan.leave_unfinished(number);
-                    pool.unlock_and_wake(state);
+        pool.parts
+            .gate
+            .wait(&self.0, waiter, awaited, || {
+                // The hand-over would end the job too, but the caller may be what that waits for.
+                if pool.parts.life.is_halted() {
+                    let mut state = pool.lock();
+                    if state.plan.jobs.get(number).is_some_and(|entry| !entry.has_worker) {
+                        state.plan.leave_unfinished(number);
+                        pool.unlock_and_wake(state);
+                    }
                 }
-            }
-            Some(self.state()).filter(|state| state.is_final())
-        })
+                Some(self.state()).filter(|state| state.is_final())
+            })
+            .await
     }
 }
 
@@ -130,6 +142,12 @@ impl<T: 'static> JobHandle<T> {
     /// kept for a later call. Once it has been returned, the error is [`JobError::Taken`].
     pub fn wait_timeout(&self, timeout: Duration) -> Result<T, JobError> {
         self.wait_final(timeout)?;
+        Outcome::of(&self.0).take(&self.0)
+    }
+
+    /// As [`wait`](Self::wait), for a task. If the future is dropped, the job goes on, and its result stays here.
+    pub async fn wait_async(&self) -> Result<T, JobError> {
+        self.wait_final_async().await?;
         Outcome::of(&self.0).take(&self.0)
     }
 

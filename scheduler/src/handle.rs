@@ -1,8 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::sync::pause_for;
-use creel_core::{InvalidSetting, Needs, Reason, Refused, WaitError};
+use creel_core::sync::{as_task, is_task, pause_for};
+use creel_core::{Cause, InvalidSetting, Needs, Reason, Refused, WaitError};
 use creel_engine::{
     Admission, EngineHandle, EngineStatus, NeedsFn, Pool, Stage, State, Wait, pool_behind,
 };
@@ -71,6 +71,16 @@ impl SchedulerHandle {
         self.admit_named(group, Job::new(work), Wait::For(timeout))
     }
 
+    /// As [`submit`](Self::submit), for a task. If the future is dropped, the job was not accepted.
+    pub async fn submit_async<T: Send + 'static>(
+        &self,
+        group: &str,
+        work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
+    ) -> Submitted<T> {
+        let submitted = self.admit_async(group, Job::new(work)).await;
+        submitted.map_err(|refused| refused.map(|job| job.group(group)))
+    }
+
     /// Only a job that is handed back needs its own copy of the name.
     fn admit_named<T: Send + 'static>(&self, group: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
         self.admit(group, job, wait).map_err(|refused| refused.map(|job| job.group(group)))
@@ -100,6 +110,12 @@ impl SchedulerHandle {
         self.admit(&self.group_of(&job), job, Wait::For(timeout))
     }
 
+    /// As [`submit_job`](Self::submit_job), for a task. If the future is dropped, the job was not accepted.
+    pub async fn submit_job_async<T: Send + 'static>(&self, job: Job<T>) -> Submitted<T> {
+        let group = as_task(|| self.group_of(&job));
+        self.admit_async(&group, job).await
+    }
+
     fn group_of<T>(&self, job: &Job<T>) -> String {
         job.group.clone().unwrap_or_else(|| {
             let group_by = self.pool().lock().plan.grouping.group_by.clone();
@@ -119,54 +135,89 @@ impl SchedulerHandle {
     }
 
     fn admit<T: Send + 'static>(&self, name: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
-        let (pool, mut invalid) = (self.pool(), None);
-        let attempt = |job: Job<T>, admission: Admission<'_>| {
-            let mut state = pool.lock();
-            let mut slot = state.plan.find_group(name);
-            let mut limits = GroupLimits::default();
-            let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
-            if is_new && state.plan.grouping.limits.is_some() {
-                drop(state);
-                match self.first_limits(name).map_err(|error| invalid = Some(error)) {
-                    Ok(first) => limits = first,
-                    Err(()) => return Err((job, Reason::InvalidLimits)),
-                }
-                state = pool.lock();
-                slot = state.plan.find_group(name);
+        let (cause, mut invalid) = (Cause::current(), None);
+        let gate = &self.pool().parts.gate;
+        let admitted = gate.admit(
+            "Job",
+            job,
+            wait,
+            || self.room_needs(name),
+            |job, admission| self.attempt((name, &cause), job, admission, &mut invalid),
+        );
+        admitted.map_err(|refused| self.note_refusal(name, refused, invalid))
+    }
+
+    async fn admit_async<T: Send + 'static>(&self, name: &str, job: Job<T>) -> Submitted<T> {
+        let (cause, mut invalid) = (Cause::current(), None);
+        let gate = &self.pool().parts.gate;
+        let admitted = gate.admit_async(
+            ("Job", name),
+            job,
+            || self.room_needs(name),
+            |job, admission| self.attempt((name, &cause), job, admission, &mut invalid),
+        );
+        admitted.await.map_err(|refused| self.note_refusal(name, refused, invalid))
+    }
+
+    /// One attempt at a submission. `invalid` gets what is wrong with a new group's limits.
+    #[inline]
+    fn attempt<T: Send + 'static>(
+        &self,
+        (name, cause): (&str, &Cause),
+        job: Job<T>,
+        admission: Admission<'_>,
+        invalid: &mut Option<InvalidSetting>,
+    ) -> Result<JobHandle<T>, (Job<T>, Reason)> {
+        let pool = self.pool();
+        let mut state = pool.lock();
+        let mut slot = state.plan.find_group(name);
+        let mut limits = GroupLimits::default();
+        let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
+        if is_new && state.plan.grouping.limits.is_some() {
+            drop(state);
+            match self.first_limits(name).map_err(|error| *invalid = Some(error)) {
+                Ok(first) => limits = first,
+                Err(()) => return Err((job, Reason::InvalidLimits)),
             }
-            let State { plan, cx, .. } = &mut *state;
-            // A listener that is far behind holds submitters back.
-            let depth =
-                plan.jobs.len() + plan.notifications.len().saturating_sub(MAX_NOTIFICATIONS);
-            let is_group_full = slot.is_some_and(|slot| plan.groups.table[slot].is_full());
-            match admission.check(depth, 1) {
-                Err(reason) => return Err((job, reason)),
-                Ok(()) if is_group_full && !admission.may_exceed() => {
-                    return Err((job, Reason::Full));
-                }
-                Ok(()) => {}
+            state = pool.lock();
+            slot = state.plan.find_group(name);
+        }
+        let State { plan, cx, .. } = &mut *state;
+        // A listener that is far behind holds submitters back.
+        let depth = plan.jobs.len() + plan.notifications.len().saturating_sub(MAX_NOTIFICATIONS);
+        let is_group_full = slot.is_some_and(|slot| plan.groups.table[slot].is_full());
+        match admission.check(depth, 1) {
+            Err(reason) => return Err((job, reason)),
+            Ok(()) if is_group_full && !admission.may_exceed() => {
+                return Err((job, Reason::Full));
             }
-            let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
-            let group = plan.groups.table.key(slot).clone();
-            let id = JobId { group, number: plan.stats.accepted + 1 };
-            let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.work));
-            plan.accept(shared.clone(), slot, job.priority, job.options, cx);
-            let is_ahead =
-                shared.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
-            pool.unlock_and_wake(state);
-            if is_ahead {
-                self.keep_pace();
-            }
-            Ok(JobHandle::new(shared))
-        };
-        let admitted = pool.parts.gate.admit("Job", job, wait, || self.room_needs(name), attempt);
-        admitted.map_err(|refused| {
-            let plan = &mut pool.lock().plan;
-            plan.find_group(name).inspect(|&slot| plan.groups.table[slot].stats.refused += 1);
-            invalid
-                .into_iter()
-                .fold(refused, |refused, error| refused.with_detail(format!("the group's {error}")))
-        })
+            Ok(()) => {}
+        }
+        let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
+        let group = plan.groups.table.key(slot).clone();
+        let id = JobId { group, number: plan.stats.accepted + 1 };
+        let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.work, cause.clone()));
+        plan.accept(shared.clone(), slot, job.priority, job.options, cause.clone(), cx);
+        let is_ahead =
+            shared.id.number.is_multiple_of(STRIDE) && plan.jobs.len() >= STRIDE as usize;
+        pool.unlock_and_wake(state);
+        if is_ahead && !is_task() {
+            self.keep_pace();
+        }
+        Ok(JobHandle::new(shared))
+    }
+
+    fn note_refusal<T>(
+        &self,
+        name: &str,
+        refused: Refused<T>,
+        invalid: Option<InvalidSetting>,
+    ) -> Refused<T> {
+        let plan = &mut self.pool().lock().plan;
+        plan.find_group(name).inspect(|&slot| plan.groups.table[slot].stats.refused += 1);
+        invalid
+            .into_iter()
+            .fold(refused, |refused, error| refused.with_detail(format!("the group's {error}")))
     }
 
     /// A full group gets room when one of its jobs starts, and a full scheduler when any job ends.
@@ -314,7 +365,12 @@ impl SchedulerHandle {
         self.0.wait_idle(timeout)
     }
 
-    /// Whether the engine has been asked to stop. That stays true afterwards.
+    /// As [`wait_idle`](Self::wait_idle), for a task.
+    pub async fn wait_idle_async(&self) -> Result<(), WaitError> {
+        self.0.wait_idle_async().await
+    }
+
+    /// Whether the scheduler has been asked to stop. That stays true afterwards.
     ///
     /// A stop waits for follow-ups, so work that submits itself again should check this first.
     pub fn is_stopping(&self) -> bool {

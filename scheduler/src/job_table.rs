@@ -95,6 +95,16 @@ pub(crate) struct JobTable {
 }
 
 impl Entry {
+    /// The wait after an attempt that has failed, or `None` if the job is not tried again.
+    pub(crate) fn backoff(
+        &self,
+        advice: Option<creel_core::Retry>,
+        cx: &Context,
+    ) -> Option<Duration> {
+        let policy = self.options.as_ref()?.retry;
+        policy.backoff_after(self.shared.info().attempts, advice, || cx.random())
+    }
+
     fn rank(&self) -> Rank {
         (Reverse(self.priority), self.shared.id.number)
     }
@@ -158,6 +168,7 @@ impl JobTable {
         group: u32,
         priority: i32,
         options: Option<Box<JobOptions>>,
+        cause: Cause,
         cx: &mut Context,
     ) {
         let number = shared.id.number;
@@ -172,7 +183,7 @@ impl JobTable {
             timer: self.set_timer(number, timeout, cx),
             since: cx.recent(),
             is_sampled,
-            cause: Cause::current(),
+            cause,
             has_worker: false,
             has_completion: false,
             has_callback: false,
@@ -289,11 +300,11 @@ impl JobTable {
             return None;
         }
         let (group, result) = (entry.group, entry.result);
-        let options = entry.options.as_ref().filter(|_| result < AttemptResult::Panicked);
-        let advice = if let AttemptResult::Failed(advice) = result { advice } else { None };
-        let backoff = options.and_then(|options| {
-            options.retry.backoff_after(entry.shared.info().attempts, advice, || cx.random())
-        });
+        let backoff = match result {
+            AttemptResult::None => entry.backoff(None, cx),
+            AttemptResult::Failed(advice) => entry.backoff(advice, cx),
+            AttemptResult::Panicked | AttemptResult::Succeeded => None,
+        };
         let is_late = entry.timer.is_some_and(|timer| cx.has_reached(timer.time()));
         let is_open = !entry.state.is_final();
         // The job would be tried again, but for the stop.
@@ -323,6 +334,8 @@ impl JobTable {
         if has_ended {
             return self.remove(number);
         }
+        let entry = self.entry(number);
+        entry.cause = entry.cause.passed_on();
         if self.stage != Stage::Open {
             self.requeue(number, cx);
         } else {

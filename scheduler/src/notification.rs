@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{catch_panic, log_error, log_warn};
+use creel_core::{Facts, catch_panic, log_error, log_warn};
 use smol_str::SmolStr;
 
 use crate::group::GroupChange;
@@ -68,14 +68,16 @@ impl Listeners {
             Notification::Group(name, change) => {
                 self.on_group.iter().for_each(|f| f(&name, change))
             }
-            Notification::Failure(id, how) => log_warn!("job `{id}` failed: {how}"),
+            Notification::Failure(id, how) => {
+                log_warn!(facts = Facts { key: Some(id.to_string()), ..Facts::of(path) }; "job `{id}` failed: {how}")
+            }
             Notification::Deliver(shared) => {
                 shared.body.drop_work();
                 shared.body.call_back(&shared);
             }
         });
         if let Err(panic) = notified {
-            log_error!("a listener of `{path}` {panic}");
+            log_error!(facts = Facts::of(path); "a listener of `{path}` {panic}");
         }
     }
 }

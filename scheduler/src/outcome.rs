@@ -1,9 +1,12 @@
 //! A job's result, until its handle or its callback takes it.
 
 use std::mem;
+use std::time::Duration;
 
 use creel_core::sync::Mutex;
-use creel_core::{Cause, Panic, Retry, catch, chain_text, dispose_or_log, log_warn, storable};
+use creel_core::{
+    Cause, Facts, Panic, Retry, catch, chain_text, dispose_or_log, log_warn, storable,
+};
 use creel_engine::{Parts, Stage};
 
 use crate::error::JobError;
@@ -23,8 +26,7 @@ struct Slots<T> {
 }
 
 impl<T: 'static> Outcome<T> {
-    pub(crate) fn new() -> Self {
-        let cause = Cause::current();
+    pub(crate) fn new(cause: Cause) -> Self {
         Self(Mutex::new(Slots { result: None, is_taken: false, callback: None, cause }))
     }
 
@@ -34,28 +36,36 @@ impl<T: 'static> Outcome<T> {
 
     /// An attempt begins on this thread.
     pub(crate) fn note_cause(&self) {
-        if let cause @ Cause(Some(_)) = Cause::current() {
-            self.0.lock().cause = cause;
+        let cause = Cause::current();
+        if cause.is_known() {
+            let _earlier = mem::replace(&mut self.0.lock().cause, cause);
         }
     }
 
     /// Keeps an attempt's result, in place of an earlier error, unless the job has ended without it.
+    /// `backoff` gets what an error says of a retry, and decides on the wait.
     pub(crate) fn keep(
         &self,
         job: &JobShared,
         parts: &Parts,
         result: anyhow::Result<T>,
+        backoff: impl FnOnce(Option<Retry>) -> Option<Duration>,
     ) -> AttemptResult {
+        let mut next_delay = None;
         let kind = match &result {
             Ok(_) => AttemptResult::Succeeded,
             Err(error) if error.is::<Panic>() => AttemptResult::Panicked,
-            Err(error) => AttemptResult::Failed(Retry::of(error)),
+            Err(error) => {
+                next_delay = backoff(Retry::of(error));
+                AttemptResult::Failed(Some(next_delay.map_or(Retry::Never, Retry::After)))
+            }
         };
         if let Err(error) = &result
             && !job.state().is_final()
             && parts.life.stage() < Stage::Interrupted
         {
-            log_warn!("job `{}` failed: {}", job.id, chain_text(error));
+            let (key, attempt) = (Some(job.id.to_string()), Some(job.info().attempts));
+            log_warn!(facts = Facts { key, attempt, next_delay, ..Facts::of(parts.identity.path()) }; "job `{}` failed: {}", job.id, chain_text(error));
         }
         let mut result = Some(result.map_err(storable));
         let mut slots = self.0.lock();
@@ -89,7 +99,8 @@ impl<T: 'static> Outcome<T> {
 
     pub(crate) fn call_back(&self, job: &JobShared, parts: &Parts) {
         let mut slots = self.0.lock();
-        let (Some(callback), cause) = (slots.callback.take(), slots.cause) else { return };
+        let Some(callback) = slots.callback.take() else { return };
+        let cause = mem::take(&mut slots.cause);
         drop(slots);
         if let Err(error) = cause.during(|| catch(|| callback(self.take(job)))) {
             parts.identity.fail(error.context(format!("the callback of job `{}`", job.id)));

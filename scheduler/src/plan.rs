@@ -118,7 +118,7 @@ impl Plan for JobTable {
         };
         self.busy_workers += 1;
         let entry = self.start(number, cx);
-        let (job, cause) = (entry.shared.clone(), entry.cause);
+        let (job, cause) = (entry.shared.clone(), entry.cause.clone());
         turn.attempt =
             Some(Attempt { job, cause, result: AttemptResult::None, times: Times::default() });
         cx.set_call(number);
@@ -132,7 +132,7 @@ impl Plan for JobTable {
             if life.needs_attention() {
                 life.notify_room();
             }
-            let _span = worker.trace(&job.id, *cause);
+            let _span = worker.trace(&job.id, cause);
             let attempted = worker.call(None, || Ok(job.body.attempt(job)));
             worker.guard("a job", || attempted.map(|attempted| *result = attempted));
             *times = worker_parts(worker).1;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use creel_core::sync::Mutex;
-use creel_core::{Panic, catch, dispose_or_log, messages_of};
+use creel_core::{Cause, Panic, catch, dispose_or_log, messages_of};
 use creel_engine::{EngineHandle, pool_behind};
 
 use crate::context::{Completion, JobContext};
@@ -30,8 +30,8 @@ pub(crate) struct TypedJob<T> {
 }
 
 impl<T: 'static> TypedJob<T> {
-    pub(crate) fn new(engine: EngineHandle<JobTable>, work: Work<T>) -> Self {
-        Self { engine, work: Mutex::new(Some(work)), outcome: Outcome::new() }
+    pub(crate) fn new(engine: EngineHandle<JobTable>, work: Work<T>, cause: Cause) -> Self {
+        Self { engine, work: Mutex::new(Some(work)), outcome: Outcome::new(cause) }
     }
 
     /// A hand-off's error may hold the completion, as that of a failed send does. The job that
@@ -69,7 +69,9 @@ impl<T: Send + 'static> ErasedJob for TypedJob<T> {
                 Err(error) => Err(self.without_completion(job, error)),
             },
         };
-        self.outcome.keep(job, &pool_behind(&self.engine).parts, result)
+        let backoff =
+            |advice| self.engine.update(|table, cx| table.jobs[job.id.number].backoff(advice, cx));
+        self.outcome.keep(job, &pool_behind(&self.engine).parts, result, backoff)
     }
 
     fn drop_work(&self) {

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use creel_core::{Actor, Runtime, Time, WaitError, prune_before_growing};
+use creel_core::{Actor, Runtime, Time, WaitError, Waiter, block, prune_before_growing};
 
 use crate::agenda::StopRequest;
 use crate::error::{Failure, Phase, ServiceError};
@@ -98,7 +98,12 @@ impl ServiceHandle {
     /// On an inited service it does nothing, and a concurrent call gets the same outcome. Only the
     /// root is inited by a call; children follow their parent.
     pub fn init(&self) -> Result<(), ServiceError> {
-        self.bring_up(ServiceState::NotInited, ServiceState::Inited, Step::Init)
+        block(self.bring_up(Waiter::THREAD, Step::Init))
+    }
+
+    /// As [`init`](Self::init), for a task. If the future is dropped, the hooks still run.
+    pub async fn init_async(&self) -> Result<(), ServiceError> {
+        self.bring_up(Waiter::Task, Step::Init).await
     }
 
     /// Runs the `start` hooks in order. If one fails, the tree is stopped before this returns.
@@ -107,50 +112,57 @@ impl ServiceHandle {
     /// request skips the hooks that have not begun, and the error is [`ServiceError::Stopping`].
     /// A request from a handler or a worker, for the whole tree, lets the start finish first.
     pub fn start(&self) -> Result<(), ServiceError> {
-        self.bring_up(ServiceState::Inited, ServiceState::Started, Step::Start)
+        block(self.bring_up(Waiter::THREAD, Step::Start))
     }
 
-    fn bring_up(
-        &self,
-        from: ServiceState,
-        to: ServiceState,
-        step: Step,
-    ) -> Result<(), ServiceError> {
+    /// As [`start`](Self::start), for a task. If the future is dropped, the hooks still run.
+    pub async fn start_async(&self) -> Result<(), ServiceError> {
+        self.bring_up(Waiter::Task, Step::Start).await
+    }
+
+    async fn bring_up(&self, waiter: Waiter, step: Step) -> Result<(), ServiceError> {
+        let (from, to) = match step {
+            Step::Init => (ServiceState::NotInited, ServiceState::Inited),
+            _ => (ServiceState::Inited, ServiceState::Started),
+        };
         let Member { tree, node } = &self.member;
-        let mut agenda = tree.agenda.lock();
-        let state = node.state();
-        let under_way = agenda.root_operations[from as usize]
-            .filter(|&number| !agenda.operations.is_done(number));
-        let under_way = under_way.filter(|_| node.is_root());
-        if state == to && (under_way.is_none() || tree.is_current()) {
-            return Ok(());
-        } else if under_way.is_none() && (state != from || !node.is_root()) {
-            return Err(ServiceError::IllegalTransition { path: node.path(), from: state, to });
-        } else if tree.is_current() {
-            return Err(WaitError::Deadlock.into());
-        }
-        if let Some(defect) = agenda.defect.take().filter(|_| !node.is_stopping()) {
-            agenda.fail(node, &Failure::new(node.path(), Phase::Init, defect.into()));
-        }
-        let operation =
-            under_way.or_else(|| (!node.is_stopping()).then(|| agenda.issue(node, [step], [])));
-        agenda.root_operations[from as usize] = operation;
-        drop(agenda);
+        let operation = {
+            let mut agenda = tree.agenda.lock();
+            let state = node.state();
+            let under_way = agenda.root_operations[from as usize]
+                .filter(|&number| !agenda.operations.is_done(number));
+            let under_way = under_way.filter(|_| node.is_root());
+            if state == to && (under_way.is_none() || tree.is_current()) {
+                return Ok(());
+            } else if under_way.is_none() && (state != from || !node.is_root()) {
+                return Err(ServiceError::IllegalTransition { path: node.path(), from: state, to });
+            } else if tree.is_current() {
+                return Err(WaitError::Deadlock.into());
+            }
+            if let Some(defect) = agenda.defect.take().filter(|_| !node.is_stopping()) {
+                agenda.fail(node, &Failure::new(node.path(), Phase::Init, defect.into()));
+            }
+            let operation =
+                under_way.or_else(|| (!node.is_stopping()).then(|| agenda.issue(node, [step], [])));
+            agenda.root_operations[from as usize] = operation;
+            operation
+        };
         ensure_threads(&self.member);
-        self.outcome(operation, || node.record.lock().has_reached(to))
+        self.outcome(waiter, operation, || node.record.lock().has_reached(to)).await
     }
 
     /// Waits for an operation that brings this service up and, if it did not, for the rollback.
-    fn outcome(
+    async fn outcome(
         &self,
+        waiter: Waiter,
         operation: Option<u64>,
         is_up: impl Fn() -> bool,
     ) -> Result<(), ServiceError> {
-        self.member.tree.wait_for_operation(operation.unwrap_or(0))?;
+        self.member.tree.wait(waiter, move || Some(operation.unwrap_or(0))).await?;
         if is_up() {
             return Ok(());
         }
-        self.wait_for_stop(Duration::MAX)?;
+        self.wait_for_stop(waiter).await?;
         Err(ServiceError::Stopping { path: self.path() })
     }
 
@@ -161,19 +173,30 @@ impl ServiceHandle {
     /// [budget](crate::Deadlines::stop), so the root's stop always returns; a child's first waits
     /// for an init or a start above it. A caller that [does not wait](Self) gets `Ok` at once.
     pub fn stop(&self) -> Result<(), ServiceError> {
-        self.stop_and_wait(StopRequest::default())
+        block(self.stop_and_wait(Waiter::THREAD, StopRequest::default()))
+    }
+
+    /// As [`stop`](Self::stop), for a task. If the future is dropped, the stop goes on.
+    pub async fn stop_async(&self) -> Result<(), ServiceError> {
+        self.stop_and_wait(Waiter::Task, StopRequest::default()).await
     }
 
     /// As [`stop`](Self::stop), but every engine starts no more work, and running jobs are
     /// interrupted. What is left goes to `on_unfinished`. This also cuts short a stop that has begun.
     pub fn stop_now(&self) -> Result<(), ServiceError> {
-        self.stop_and_wait(StopRequest { now: true, ..StopRequest::default() })
+        block(
+            self.stop_and_wait(Waiter::THREAD, StopRequest { now: true, ..StopRequest::default() }),
+        )
     }
 
-    fn stop_and_wait(&self, request: StopRequest) -> Result<(), ServiceError> {
+    async fn stop_and_wait(
+        &self,
+        waiter: Waiter,
+        request: StopRequest,
+    ) -> Result<(), ServiceError> {
         let waits = self.member.tree.caller_waits_for(&self.member.node);
         self.request(StopRequest { waits, ..request });
-        if waits { self.wait_for_stop(Duration::MAX) } else { Ok(()) }
+        if waits { self.wait_for_stop(waiter).await } else { Ok(()) }
     }
 
     fn request(&self, request: StopRequest) {
@@ -200,15 +223,24 @@ impl ServiceHandle {
 
     /// As [`wait`](Self::wait), but gives up with [`WaitError::TimedOut`].
     pub fn wait_timeout(&self, timeout: Duration) -> Result<(), ServiceError> {
+        block(self.wait_as(Waiter::Thread(timeout)))
+    }
+
+    /// As [`wait`](Self::wait), for a task.
+    pub async fn wait_async(&self) -> Result<(), ServiceError> {
+        self.wait_as(Waiter::Task).await
+    }
+
+    async fn wait_as(&self, waiter: Waiter) -> Result<(), ServiceError> {
         if !self.member.tree.caller_waits_for(&self.member.node) {
             return Err(WaitError::Deadlock.into());
         }
-        self.wait_for_stop(timeout)
+        self.wait_for_stop(waiter).await
     }
 
-    fn wait_for_stop(&self, timeout: Duration) -> Result<(), ServiceError> {
+    async fn wait_for_stop(&self, waiter: Waiter) -> Result<(), ServiceError> {
         let node = self.member.node.clone();
-        self.member.tree.wait(timeout, move || node.stopped_by())?;
+        self.member.tree.wait(waiter, move || node.stopped_by()).await?;
         self.failure().map_or(Ok(()), |failure| Err(failure.into()))
     }
 
@@ -225,7 +257,8 @@ impl ServiceHandle {
         if operation.is_some() && waits {
             // Once the child is up, its failure is its parent's.
             let is_up = || !child.member.node.record.lock().caller_takes_failure;
-            child.outcome(operation, is_up).inspect_err(|_| child.detach())?;
+            block(child.outcome(Waiter::THREAD, operation, is_up))
+                .inspect_err(|_| child.detach())?;
         }
         Ok(child)
     }
@@ -241,7 +274,11 @@ impl ServiceHandle {
     /// name is free at once, and a supervisor does not rebuild it.
     #[doc(alias = "removeService")]
     pub fn remove(&self) -> Result<(), ServiceError> {
-        let stopped = self.stop_and_wait(StopRequest { leaves: true, ..StopRequest::default() });
+        let stopped =
+            block(self.stop_and_wait(
+                Waiter::THREAD,
+                StopRequest { leaves: true, ..StopRequest::default() },
+            ));
         self.detach();
         stopped
     }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Tenancy, Time, log_warn, wait_until};
+use creel_core::{Facts, Tenancy, Time, log_warn, wait_until};
 use creel_engine::LifeCycle;
 
 use crate::budget::Budget;
@@ -190,7 +190,7 @@ impl AwaitedEngine {
         let timing = EngineTiming::Halted(overrun);
         let before = mem::replace(&mut self.node.record.lock().extras().engine_timing, timing);
         if before == EngineTiming::InTime {
-            log_warn!("`{}` starts no more work: its stop is out of time", self.node.path());
+            log_warn!(facts = Facts::of(self.node.path()); "`{}` starts no more work: its stop is out of time", self.node.path());
         }
     }
 

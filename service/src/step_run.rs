@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::sync::MutexGuard;
+use creel_core::sync::DeferringGuard;
 use creel_core::{Time, catch, dispose};
 
 use crate::agenda::Agenda;
@@ -16,7 +16,7 @@ use crate::step::Step;
 use crate::threads;
 use crate::tree::Tree;
 
-pub(crate) type Locked<'a> = MutexGuard<'a, Agenda>;
+pub(crate) type Locked<'a> = DeferringGuard<'a, Agenda>;
 
 /// The agenda again after a step. It is `None` if the step overran, and another runner has gone on.
 pub(crate) type InCharge<'a> = Option<Locked<'a>>;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use creel_core::{catch, log_warn};
+use creel_core::{Facts, catch, log_warn};
 
 use crate::error::Phase;
 use crate::node::{Life, Node, Origin};
@@ -51,7 +51,7 @@ pub(crate) fn leave<'a>(
     match backoff {
         Some(Ok(backoff)) => {
             run.tree.runtime.watchdog.notify();
-            log_warn!("`{}` is rebuilt in {backoff:?}", child.path());
+            log_warn!(facts = Facts { next_delay: Some(backoff), ..Facts::of(child.path()) }; "`{}` is rebuilt in {backoff:?}", child.path());
         }
         Some(Err(spent)) => parent.fail(Phase::Run, spent.into()),
         None => {}

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
-use creel_core::{Runtime, Signal, wait_until};
+use creel_core::{Runtime, Signal, Waiter, wait_for, wait_until};
 use crossbeam_channel::{Receiver, Sender};
 
 /// Tells a thread that its service is stopping. Once fired, it stays fired.
@@ -66,6 +66,13 @@ impl StopToken {
             Err(creel_core::WaitError::TimedOut) => false,
             Err(error) => panic!("{error}"),
         }
+    }
+
+    /// As [`wait`](Self::wait), for a task.
+    pub async fn wait_async(&self) {
+        let fired = || self.is_fired().then_some(());
+        // Only a thread's wait can fail.
+        let _ = wait_for(None, &self.0.changed, Waiter::Task, fired).await;
     }
 
     /// A receiver for the `select!` of `crossbeam-channel` 0.5. It gets no message: it disconnects when the token fires.

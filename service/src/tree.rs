@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use creel_core::sync::Mutex;
 use creel_core::sync::thread::JoinHandle;
+use creel_core::sync::{DeferringMutex, Mutex};
 use creel_core::{
     Awaited, Blocked, Duty, Needs, Party, Role, Runtime, Signal, WaitError, WaitKind,
 };
-use creel_core::{log_error, storable, wait_until};
+use creel_core::{Facts, Waiter, block, log_error, storable, wait_for};
 
 use crate::agenda::{Agenda, StopRequest};
 use crate::error::{Failure, Phase, ServiceError};
@@ -23,7 +22,7 @@ pub(crate) struct Tree {
     name: String,
     /// Guards the shape of the tree and every change of state. No user code runs under it, and of
     /// the engines' locks only a dispatcher's inbox is taken.
-    pub(crate) agenda: Mutex<Agenda>,
+    pub(crate) agenda: DeferringMutex<Agenda>,
     /// Notified when an operation ends.
     pub(crate) changed: Signal,
     /// Taken before `agenda`.
@@ -82,14 +81,14 @@ impl Tree {
         matches!(Role::duty(), Some(Duty::Spawned(_))) && !stops_with_it
     }
 
-    /// Waits until the operation that `operation` names has ended; then, if the tree has finished, for
-    /// its threads.
-    pub(crate) fn wait(
+    /// Waits until the operation that `operation` names has ended; then, if the tree has finished, a thread
+    /// waits for its threads.
+    pub(crate) async fn wait(
         self: &Arc<Self>,
-        timeout: Duration,
+        waiter: Waiter,
         operation: impl Fn() -> Option<u64> + Clone + Send + Sync + 'static,
     ) -> Result<(), ServiceError> {
-        let blocked = Role::party().map(|party| {
+        let blocked = waiter.party().map(|party| {
             let (tree, woken, operation) = (self.clone(), self.clone(), operation.clone());
             let needs =
                 Box::new(move || operation().map_or(Needs::Nobody, |number| tree.needs(number)));
@@ -98,7 +97,7 @@ impl Tree {
         });
         // A tenancy may count as idle, now that its engine's thread is blocked.
         blocked.iter().for_each(|_| self.runtime.runner.notify());
-        let waited = wait_until(Some(&self.runtime), &self.changed, timeout, || {
+        let waited = wait_for(Some(&self.runtime), &self.changed, waiter, || {
             let agenda = self.agenda.lock();
             let finished = operation()
                 .filter(|&number| agenda.operations.is_done(number))
@@ -108,8 +107,9 @@ impl Tree {
                 .map(Ok)
                 .or_else(|| blocked.as_ref()?.is_stuck().then_some(Err(WaitError::Deadlock)))
         });
-        match (waited.flatten(), Role::service()) {
-            (Ok(true), _) if !self.is_current() => self.join_threads(),
+        let waited = waited.await.flatten();
+        match (waited, Role::service()) {
+            (Ok(true), _) if !self.is_current() && waiter != Waiter::Task => self.join_threads(),
             (Ok(_), _) => {}
             (Err(WaitError::Deadlock), Some(caller))
                 if self.is_current() && caller.is_stopping() =>
@@ -122,7 +122,7 @@ impl Tree {
     }
 
     pub(crate) fn wait_for_operation(self: &Arc<Self>, number: u64) -> Result<(), ServiceError> {
-        self.wait(Duration::MAX, move || Some(number))
+        block(self.wait(Waiter::THREAD, move || Some(number)))
     }
 
     /// The threads that have to go on before an operation can end.
@@ -268,7 +268,7 @@ impl Requests for Tree {
             agenda.fail(node, &failure);
         }
         drop(agenda);
-        log_error!("{failure}");
+        log_error!(facts = Facts::of(failure.path()); "{failure}");
     }
 
     fn stop(&self, node: &Arc<Node>) {

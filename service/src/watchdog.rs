@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Duty, Role, Time, log_error, log_warn};
+use creel_core::{Duty, Facts, Role, Time, log_error, log_warn};
 
 use crate::agenda::Agenda;
 use crate::error::{Failure, Overrun, Phase};
@@ -129,7 +129,7 @@ fn look_at_steps(agenda: &mut Agenda, now: Time) -> (Vec<u64>, Duration) {
                     .iter()
                     .map(|one| format!("; blocked by {one}"))
                     .collect::<String>();
-                log_warn!(
+                log_warn!(facts = Facts::of(step.node.path());
                     "`{}` has been in {} for {SLOW_HOOK:?}{blockers}",
                     step.node.path(),
                     step.phase
@@ -160,6 +160,6 @@ fn overrun(agenda: &mut Agenda, operation: u64, now: Time) {
         _ => agenda.set_state(operation, node, ServiceState::Stopped, now),
     }
     // Queued before a runner can finish the stop, which waits for the queue.
-    log_error!("{failure}");
+    log_error!(facts = Facts::of(failure.path()); "{failure}");
     node.runtime().runner.notify();
 }

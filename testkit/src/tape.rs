@@ -120,7 +120,7 @@ impl Tracer for Tape {
         });
         let place = log.place(span.engine);
         let type_id = span.value.type_id();
-        let (type_name, cause, began) = (span.kind, span.cause.0, span.now);
+        let (type_name, cause, began) = (span.kind, span.cause, span.now);
         let ended = Time::NEVER;
         log.entries.push(Entry { id, cause, place, type_name, type_id, label, key, began, ended });
         id

@@ -77,7 +77,7 @@ impl Plan for Queue {
     fn run(turn: &mut Turn, process: &Self::Callbacks, worker: &mut Worker<'_>) {
         assert!(!turn.panics, "a bug in the plan");
         let (item, due, cause) = turn.item.take().unwrap();
-        let _entry = worker.trace(&item, cause);
+        let _entry = worker.trace(&item, &cause);
         let result = worker.call(Some(due), || process(item));
         worker.guard("an item", || result);
     }

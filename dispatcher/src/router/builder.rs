@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use creel_core::log_warn;
+use creel_core::{Facts, log_warn};
 use creel_state::{Event, Kinds, State, Table};
 use derive_where::derive_where;
 
@@ -81,7 +81,8 @@ where
             max_postponed: 1024,
             creators: Vec::new(),
             on_late: Box::new(|late, cx| {
-                log_warn!("`{}`: {late}", cx.service().path());
+                let path = cx.service().path();
+                log_warn!(facts = Facts { key: Some(format!("{:?}", late.id)), ..Facts::of(&path) }; "`{path}`: {late}");
                 Ok(())
             }),
             on_finish: None,

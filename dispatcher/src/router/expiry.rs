@@ -153,10 +153,11 @@ fn look<I: Id, S: State, E: Event + Send, D: Send + 'static>(
                 )));
             }
             Finding::Expired(to, cause) if is_on_route => {
-                consumer.deliver_now(route, Box::new(to), cause)
+                consumer.deliver_now(route, Box::new(to), &cause)
             }
             Finding::Expired(to, cause) => {
-                let _span = shared.parts.identity.trace(&to, cause);
+                let _entry = shared.parts.identity.trace(&to, &cause);
+                let _span = consumer.cx.cursor.stopwatch.enter_span(&cause);
                 consumer.open_batch();
                 run_as_handler(&own, &mut consumer.cx, |routing, cx| {
                     route_uncounted(routing, to, cx)
@@ -200,7 +201,7 @@ fn find<I: Id, S: State, E: Event + Send, D: Send + 'static>(
             .ask(std::time::Duration::MAX)
             .map_or(Finding::Nothing, Finding::Ask);
     }
-    let (id, cause) = (id.clone(), deadline.cause);
+    let (id, cause) = (id.clone(), std::mem::take(&mut deadline.cause));
     Routing::<I, S, E, D>::set_timeout(timeouts, home.as_ref(), &id, &mut entity.deadline, None);
     table
         .timeout(entity.state)

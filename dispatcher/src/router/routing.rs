@@ -200,6 +200,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     pub(super) fn time_left(&self, entity: &Entity<S, D>) -> Option<Duration> {
         entity
             .deadline
+            .as_ref()
             .map(|deadline| deadline.due.time() - self.home().shared.parts.life.moment().awake)
     }
 
@@ -230,6 +231,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             let (last, deadline) = self.lingering.entry(id.clone()).or_insert((state, None));
             *last = state;
             self.timeouts.set(id, deadline, self.linger, moment);
+            deadline.iter_mut().for_each(|deadline| deadline.cause = Default::default());
         }
     }
 
@@ -265,7 +267,7 @@ impl<I, S: State, E: Event, D> Drop for Routing<I, S, E, D> {
         entities.sort_unstable_by_key(|(_, entity)| entity.number);
         for (id, Entity { state, data, deadline, rare, .. }) in entities {
             home.counters.machines[state.index()].1.lower();
-            deadline.inspect(|_| home.counters.timeouts.lower());
+            deadline.as_ref().inspect(|_| home.counters.timeouts.lower());
             rare.iter().for_each(|rare| home.give_up(&rare.postponed));
             let left = deadline.map(|deadline| deadline.due.time() - parts.life.moment().awake);
             if let Some(callback) = &mut self.on_unfinished {

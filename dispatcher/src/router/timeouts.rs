@@ -7,7 +7,6 @@ use creel_engine::{Moment, Silence};
 use derive_where::derive_where;
 
 /// One machine's deadline, on the clock of [`Silence`].
-#[derive(Clone, Copy)]
 pub(super) struct Deadline {
     pub(super) due: DeadlineKey,
     /// Its place in the queue. That is `due` or earlier: a heartbeat leaves the queue alone.

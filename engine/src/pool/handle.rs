@@ -3,7 +3,9 @@ use std::hash::Hash;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use creel_core::{Awaited, Duty, EventQueue, Needs, Reason, Refused, Role, Time, WaitError};
+use creel_core::{
+    Awaited, Duty, EventQueue, Needs, Reason, Refused, Role, Time, WaitError, Waiter, block,
+};
 use derive_where::derive_where;
 
 use super::context::PlanContext;
@@ -32,14 +34,35 @@ impl<P: Plan> EngineHandle<P> {
         mut add: impl FnMut(&mut P, T, &mut PlanContext<P::Item>),
     ) -> Result<(), Refused<T>> {
         self.admit(type_name::<T>(), item, wait, |item, admission| {
-            self.update(|plan, cx| match admission.check(cx.depth(), 1) {
-                Ok(()) => {
-                    cx.count_accepted(1);
-                    add(plan, item, cx);
-                    Ok(())
-                }
-                Err(reason) => Err((item, reason)),
-            })
+            self.add(item, admission, &mut add)
+        })
+    }
+
+    /// As [`submit`](Self::submit), for a task. If the future is dropped, the item was not accepted.
+    pub async fn submit_async<T>(
+        &self,
+        item: T,
+        mut add: impl FnMut(&mut P, T, &mut PlanContext<P::Item>),
+    ) -> Result<(), Refused<T>> {
+        self.admit_async(type_name::<T>(), item, |item, admission| {
+            self.add(item, admission, &mut add)
+        })
+        .await
+    }
+
+    fn add<T>(
+        &self,
+        item: T,
+        admission: Admission<'_>,
+        add: impl FnOnce(&mut P, T, &mut PlanContext<P::Item>),
+    ) -> Result<(), (T, Reason)> {
+        self.update(|plan, cx| match admission.check(cx.depth(), 1) {
+            Ok(()) => {
+                cx.count_accepted(1);
+                add(plan, item, cx);
+                Ok(())
+            }
+            Err(reason) => Err((item, reason)),
         })
     }
 
@@ -56,6 +79,16 @@ impl<P: Plan> EngineHandle<P> {
         attempt: impl FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>,
     ) -> Result<R, Refused<T>> {
         self.0.parts.gate.admit(what, value, wait, || self.0.room_needs(), attempt)
+    }
+
+    /// As [`admit`](Self::admit), for a task.
+    pub async fn admit_async<T, R>(
+        &self,
+        what: &'static str,
+        value: T,
+        attempt: impl FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>,
+    ) -> Result<R, Refused<T>> {
+        self.0.parts.gate.admit_async((what, ()), value, || self.0.room_needs(), attempt).await
     }
 
     /// Changes the plan under the engine's lock, and wakes whoever the change concerns. A user's value
@@ -87,6 +120,15 @@ impl<P: Plan> EngineHandle<P> {
     ///
     /// It is an error in one of the engine's own callbacks, before start, and if work is unfinished.
     pub fn wait_idle(&self, timeout: Duration) -> Result<(), WaitError> {
+        block(self.idle(Waiter::Thread(timeout)))
+    }
+
+    /// As [`wait_idle`](Self::wait_idle), for a task.
+    pub async fn wait_idle_async(&self) -> Result<(), WaitError> {
+        self.idle(Waiter::Task).await
+    }
+
+    async fn idle(&self, waiter: Waiter) -> Result<(), WaitError> {
         let Parts { identity, life, meter, gate, .. } = &self.0.parts;
         gate.may_wait_for_all()?;
         let awaited = || {
@@ -94,7 +136,7 @@ impl<P: Plan> EngineHandle<P> {
             let needs = Box::new(move || Needs::All(meter.workers_in(|_| true)));
             Awaited { what: format!("`{}` to be idle", identity.path()), needs }
         };
-        gate.wait(&life.changed, timeout, awaited, || {
+        gate.wait(&life.changed, waiter, awaited, || {
             let state = self.0.lock();
             let will_run = || state.has_work() && !life.is_halted();
             if meter.is_busy() || will_run() {
@@ -107,7 +149,8 @@ impl<P: Plan> EngineHandle<P> {
                 _ if will_run() => None,
                 _ => Some(Err(WaitError::Stopped)),
             }
-        })?
+        })
+        .await?
     }
 
     /// Whether the engine has been asked to stop. That stays true afterwards.

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use creel_core::sync::Ordering::Relaxed;
 use creel_core::sync::{
-    AtomicBool, CachePadded, Condvar, Mutex, MutexGuard, lock_in_turn, pause_for, spin_until,
+    AtomicBool, CachePadded, Condvar, Deferral, DeferringGuard, DeferringMutex, Mutex, pause_for,
+    spin_until,
 };
 use creel_core::{InvalidSetting, Limiter, Needs, Time, log_warn};
 use derive_where::derive_where;
@@ -19,10 +20,10 @@ use super::table::KeyHasher;
 use super::worker::Worker;
 use super::workers::{Wake, Workers};
 use crate::executor::{Executor, Load};
-use crate::gate::NeedsFn;
 use crate::life::Stage;
 use crate::meter::OTHER_CALL;
 use crate::parts::Parts;
+use crate::room::NeedsFn;
 use crate::settings::Settings;
 use crate::stats::{Activity, EngineStatus};
 
@@ -36,7 +37,7 @@ const STUCK: Duration = Duration::from_secs(1);
 const TIME_TO_GIVE_UP: Duration = Duration::from_millis(100);
 const UNDER_THE_LOCK: &str = "a key's Eq or Clone, or a merge function, under the engine's lock";
 
-type Locked<'a, P> = MutexGuard<'a, State<P>>;
+type Locked<'a, P> = DeferringGuard<'a, State<P>>;
 
 /// Worker threads around a plan.
 #[derive_where(Debug)]
@@ -45,7 +46,7 @@ pub struct Pool<P: Plan> {
     pub parts: Parts,
     /// No user code runs under this lock, but for a key's `Eq` and `Clone` and a merge function.
     #[derive_where(skip)]
-    state: CachePadded<Mutex<State<P>>>,
+    state: CachePadded<DeferringMutex<State<P>>>,
     /// Wakes a worker; it goes with `state`.
     #[derive_where(skip)]
     wake: Condvar,
@@ -99,7 +100,7 @@ impl<P: Plan> Pool<P> {
             spares: 0,
         };
         let (wake, has_news, hasher, config) = Default::default();
-        Self { parts, state: Mutex::new(state).into(), wake, has_news, hasher, config }
+        Self { parts, state: DeferringMutex::new(state).into(), wake, has_news, hasher, config }
     }
 
     pub(super) fn configure(&self, config: Config<P>) {
@@ -112,7 +113,7 @@ impl<P: Plan> Pool<P> {
     /// [`unlock_and_wake`](Self::unlock_and_wake).
     #[inline]
     pub fn lock(&self) -> Locked<'_, P> {
-        lock_in_turn(&self.state)
+        self.state.lock_in_turn()
     }
 
     /// Locks the plan, unless user code is stuck under the lock.
@@ -249,11 +250,19 @@ impl<P: Plan> Pool<P> {
         P::HAS_UPKEEP || settings.run_timeout != Duration::MAX
     }
 
-    fn sleep(&self, state: &mut Locked<'_, P>) {
-        let next_time = self.next_time_of(state);
+    fn sleep<'a>(&'a self, mut state: Locked<'a, P>) -> Locked<'a, P> {
+        if Deferral::has_deferred() {
+            drop(state);
+            state = self.lock();
+            if self.parts.life.is_closed() {
+                return state;
+            }
+        }
+        let next_time = self.next_time_of(&state);
         let alarm = state.workers.fall_asleep(next_time);
-        self.parts.life.sleep_until(&self.wake, state, alarm);
+        self.parts.life.sleep_until(&self.wake, &mut state.inner, alarm);
         state.workers.wake_up(alarm);
+        state
     }
 }
 
@@ -297,6 +306,7 @@ impl<P: Plan> Executor for Pool<P> {
             let call = meter.activity(worker, elapsed, state.plan.describe(call));
             if state.cx.stuck.len() <= settings.stuck_limit() {
                 log_warn!(
+                    facts = meter.facts_of(worker);
                     "`{}` replaces a worker that is stuck past a timeout in {call}",
                     identity.path()
                 );
@@ -328,7 +338,7 @@ impl<P: Plan> Executor for Pool<P> {
             let turns;
             (state, turns) = self.take_turns(state, (&mut worker, &mut turn), &config.callbacks);
             if turns == 0 {
-                self.sleep(&mut state);
+                state = self.sleep(state);
                 worker.stopwatch.wake();
             } else if state.workers.searching == 0 && state.plan.next_time() != Time::ZERO {
                 state.workers.searching += 1;

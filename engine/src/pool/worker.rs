@@ -73,11 +73,21 @@ impl<'a> Worker<'a> {
         self.has_key_name = true;
     }
 
-    /// Gives a recorder an entry for `value`, which lasts until the answer is dropped. `cause` is
+    /// Gives a recorder an entry for `value`, and enters the `tracing` span, until the answer is dropped. `cause` is
     /// what [`Cause::current`] returned when the work was submitted.
     #[inline]
-    pub fn trace<T: Any>(&self, value: &T, cause: Cause) -> impl Sized + use<'a, T> {
-        self.parts.identity.trace(value, cause)
+    pub fn trace<T: Any>(&self, value: &T, cause: &Cause) -> impl Sized + use<'a, T> {
+        (self.parts.identity.trace(value, cause), self.stopwatch.enter_span(cause))
+    }
+
+    /// The facts of a log line about the running call.
+    pub fn facts(&self) -> creel_core::Facts {
+        creel_core::Facts { cause: Cause::default(), ..self.parts.meter.facts_of(self.index) }
+    }
+
+    /// A number from 0 to 1, which a simulation's seed fixes.
+    pub fn random(&self) -> f64 {
+        self.parts.identity.runtime().map_or(0.0, |tree| tree.random())
     }
 
     /// What the user's code can ask about the call that it is in.

@@ -1,11 +1,12 @@
 use std::any::type_name;
 use std::borrow::Borrow;
 use std::hash::Hash;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Reason, Refused, WaitError};
-use creel_engine::{EngineHandle, EngineStatus, Stage, Wait};
+use creel_core::{Cause, Reason, Refused, WaitError};
+use creel_engine::{Admission, EngineHandle, EngineStatus, KeyHash, Stage, Wait};
 use derive_where::derive_where;
 
 use super::plan::call_number;
@@ -67,40 +68,70 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         delay: Duration,
         wait: Wait,
     ) -> Result<(), Refused<(K, T)>> {
-        let hash = self.0.hash(&key);
-        // A task of `()` would tell the reader of a refusal nothing.
-        let what = if size_of::<T>() == 0 { type_name::<K>() } else { type_name::<T>() };
-        let admitted = self.0.admit(what, (key, task), wait, |(key, task), admission| {
-            self.0.update(|plan, cx| {
-                let slot = plan.entries.find(hash, |other| key.is(other));
-                let is_own_last_run = slot.is_some_and(|slot| self.is_last_run(plan, slot));
-                let checked = match slot {
-                    Some(_) if !is_own_last_run => admission.check_stage(),
-                    _ => admission.check(plan.entries.len() + cx.awaiting_hand_over(), 1),
-                };
-                let has_processor = plan.rules.processor.is_some()
-                    || plan.processor_of(hash, |k| key.is(k)).is_some();
-                match checked {
-                    Ok(()) | Err(Reason::Full) if !has_processor => {
-                        return Err(((key, task), Reason::NoHandler));
-                    }
-                    Err(reason) => return Err(((key, task), reason)),
-                    Ok(()) => {}
-                }
-                // What is not kept goes to the caller, to be dropped outside the lock.
-                let mut unused = None;
-                match slot {
-                    None => plan.insert(hash, key.into_key(), task, delay, cx.now()),
-                    Some(_) if is_own_last_run => {
-                        cx.leave_unfinished((key.into_key(), task, delay))
-                    }
-                    Some(slot) => unused = Some((plan.add_to(slot, task, delay, cx), key)),
-                }
-                cx.count_accepted(1);
-                Ok(unused)
-            })
+        let (hash, mut cause) = (self.0.hash(&key), Cause::current());
+        let admitted = self.0.admit(Self::what(), (key, task), wait, |item, admission| {
+            self.attempt((hash, delay), item, &mut cause, admission)
         });
-        admitted.map(drop).map_err(|refused| refused.map(|(key, task)| (key.into_key(), task)))
+        admitted.map_err(|refused| refused.map(|(key, task)| (key.into_key(), task)))
+    }
+
+    /// As [`add`](Self::add), for an async caller. If the future is dropped, the task was not accepted.
+    pub async fn add_async<Form>(
+        &self,
+        key: impl IntoKey<K, Form>,
+        task: T,
+        delay: Duration,
+    ) -> Result<(), Refused<(K, T)>> {
+        let (hash, mut cause) = (self.0.hash(&key), Cause::current());
+        let admitted = self.0.admit_async(Self::what(), (key, task), |item, admission| {
+            self.attempt((hash, delay), item, &mut cause, admission)
+        });
+        admitted.await.map_err(|refused| refused.map(|(key, task)| (key.into_key(), task)))
+    }
+
+    /// The name of a refused value. A task of `()` would tell the reader nothing.
+    fn what() -> &'static str {
+        if size_of::<T>() == 0 { type_name::<K>() } else { type_name::<T>() }
+    }
+
+    /// One attempt at an add.
+    #[inline]
+    fn attempt<Form, Given: IntoKey<K, Form>>(
+        &self,
+        (hash, delay): (KeyHash, Duration),
+        (key, task): (Given, T),
+        cause: &mut Cause,
+        admission: Admission<'_>,
+    ) -> Result<(), ((Given, T), Reason)> {
+        let added = self.0.update(|plan, cx| {
+            let slot = plan.entries.find(hash, |other| key.is(other));
+            let is_own_last_run = slot.is_some_and(|slot| self.is_last_run(plan, slot));
+            let checked = match slot {
+                Some(_) if !is_own_last_run => admission.check_stage(),
+                _ => admission.check(plan.entries.len() + cx.awaiting_hand_over(), 1),
+            };
+            let has_processor =
+                plan.rules.processor.is_some() || plan.processor_of(hash, |k| key.is(k)).is_some();
+            match checked {
+                Ok(()) | Err(Reason::Full) if !has_processor => {
+                    return Err(((key, task), Reason::NoHandler));
+                }
+                Err(reason) => return Err(((key, task), reason)),
+                Ok(()) => {}
+            }
+            // What is not kept goes to the caller, to be dropped outside the lock.
+            let mut unused = None;
+            match slot {
+                None => plan.insert(hash, key.into_key(), task, delay, cx.now(), mem::take(cause)),
+                Some(_) if is_own_last_run => cx.leave_unfinished((key.into_key(), task, delay)),
+                Some(slot) => {
+                    unused = Some((plan.add_to(slot, task, delay, mem::take(cause), cx), key))
+                }
+            }
+            cx.count_accepted(1);
+            Ok(unused)
+        });
+        added.map(drop)
     }
 
     /// Whether the caller is the key's last run, which would keep the stop going for ever.
@@ -248,6 +279,11 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
     /// As [`wait_idle`](Self::wait_idle), but waits at most `timeout`.
     pub fn wait_idle_timeout(&self, timeout: Duration) -> Result<(), WaitError> {
         self.0.wait_idle(timeout)
+    }
+
+    /// As [`wait_idle`](Self::wait_idle), for an async caller.
+    pub async fn wait_idle_async(&self) -> Result<(), WaitError> {
+        self.0.wait_idle_async().await
     }
 
     /// Whether the engine has been asked to stop. That stays true afterwards.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{
-    Cause, InvalidSetting, Retry, RetryPolicy, Time, catch_panic, chain_text, log_warn,
+    Cause, Facts, InvalidSetting, Retry, RetryPolicy, Time, catch_panic, chain_text, log_warn,
 };
 use creel_engine::{EngineStatus, Plan, Stage, Worker};
 use derive_where::derive_where;
@@ -37,8 +37,8 @@ struct Attempt<K, T> {
 pub(super) struct DelayTurn<K, T> {
     slot: Option<u32>,
     attempt: Option<Attempt<K, T>>,
-    /// A failed task to try again, with what its error says of that.
-    retry: Option<(K, T, Option<Retry>)>,
+    /// A failed task to try again, with its backoff.
+    retry: Option<(K, T, Duration, Cause)>,
     /// A task that has asked to run again, and after how long.
     repeat: Option<(T, Duration)>,
     old_key: Option<K>,
@@ -65,15 +65,10 @@ impl<K: Key, T: Send + 'static> Schedule<K, T> {
     fn retry(
         &mut self,
         slot: u32,
-        (key, task, advice): (K, T, Option<Retry>),
+        (key, task, backoff, cause): (K, T, Duration, Cause),
         cx: &mut Context<K, T>,
     ) {
         let entry = &mut self.entries[slot];
-        let backoff =
-            self.rules
-                .retry
-                .backoff_after(entry.failures.saturating_add(1), advice, || cx.random());
-        let backoff = backoff.unwrap_or_default();
         if entry.cancelled {
             entry.failures = 0;
             cx.count_cancelled(1);
@@ -82,6 +77,8 @@ impl<K: Key, T: Send + 'static> Schedule<K, T> {
             return cx.leave_unfinished((key, task, backoff));
         } else {
             entry.failures = entry.failures.saturating_add(1);
+            let newer = self.take_cause(slot);
+            [cause, newer].into_iter().for_each(|cause| self.note_cause(slot, cause));
             let until = (cx.now() + backoff).min(self.horizon.unwrap_or(Time::NEVER));
             match catch_panic(|| self.put_back(slot, task, until, cx)) {
                 Ok(replaced) => cx.drop_later(replaced),
@@ -106,7 +103,7 @@ impl<K: Key, T: Send + 'static> Schedule<K, T> {
         let now = cx.now();
         for slot in self.entries.slots_in_order(|slot| wanted(self, slot)) {
             let left = self.entries.due(slot) - now;
-            self.causes.remove(&slot);
+            self.take_cause(slot);
             let taken = match self.entries.is_queued(slot) {
                 true => Ok(self.entries.remove(slot)).map(|(key, entry)| (key, entry.task)),
                 false => {
@@ -144,12 +141,11 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
         let task = entry.task.take().expect("a queued key has a task");
         (entry.cancelled, entry.last_run, entry.is_repeat) = (false, self.horizon.is_some(), false);
         let (number, policy) = (entry.failures.saturating_add(1), self.rules.retry);
-        let cause = if self.causes.is_empty() { None } else { self.causes.remove(&slot) };
+        let cause = self.take_cause(slot);
         cx.set_call(call_number(slot));
         match found {
             Ok((processor, key)) => {
-                let (processor, cause) =
-                    (processor.expect("a queued key has one"), cause.unwrap_or_default());
+                let processor = processor.expect("a queued key has one");
                 turn.slot = Some(slot);
                 self.running.push(slot);
                 turn.attempt = Some(Attempt { key, task, processor, cause, due, number, policy });
@@ -165,7 +161,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn run(turn: &mut DelayTurn<K, T>, callbacks: &Callbacks<K, T>, worker: &mut Worker<'_>) {
         let Some(attempt) = turn.attempt.take() else { return };
         let Attempt { key, mut task, processor, cause, due, number, policy } = attempt;
-        let _span = worker.trace(&key, cause);
+        let _span = worker.trace(&key, &cause);
         callbacks.key_name.iter().for_each(|name| worker.set_key_name(|| name(&key)));
         // A panic is not retried.
         let mut returned_error = false;
@@ -175,11 +171,14 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
             processor(&key, &mut task, &cx).inspect_err(|_| returned_error = true)
         });
         let advice = outcome.as_ref().err().and_then(Retry::of);
-        let retries = returned_error && policy.backoff_after(number, advice, || 0.0).is_some();
+        let backoff =
+            returned_error.then(|| policy.backoff_after(number, advice, || worker.random()));
         match (outcome, cx.again_after.get(), &callbacks.on_give_up) {
-            (Err(error), ..) if retries => {
-                turn.retry = Some((key, task, advice));
-                log_warn!("a task of `{}` failed: {}", worker.path(), chain_text(&error));
+            (Err(error), ..) if let Some(backoff) = backoff.flatten() => {
+                turn.retry = Some((key, task, backoff, cause.passed_on()));
+                let facts =
+                    || Facts { attempt: Some(number), next_delay: Some(backoff), ..worker.facts() };
+                log_warn!(facts = facts(); "a task of `{}` failed: {}", worker.path(), chain_text(&error));
                 worker.dispose(error);
             }
             (Ok(()), Some(delay), _) => {

@@ -67,12 +67,20 @@ impl<K, T> Schedule<K, T> {
     }
 
     /// Adds the task of a key that has no entry.
-    pub(super) fn insert(&mut self, hash: KeyHash, key: K, task: T, delay: Duration, now: Time) {
+    pub(super) fn insert(
+        &mut self,
+        hash: KeyHash,
+        key: K,
+        task: T,
+        delay: Duration,
+        now: Time,
+        cause: Cause,
+    ) {
         let (task, limit) = (Some(task), self.limit(delay, now));
         let entry =
             Entry { task, limit, failures: 0, cancelled: false, last_run: false, is_repeat: false };
         let slot = self.entries.insert(hash, key, entry, now + delay);
-        self.note_cause(slot);
+        self.note_cause(slot, cause);
     }
 
     /// The maximum wait limits how far later adds put a task off, not the task's own delay.
@@ -80,10 +88,23 @@ impl<K, T> Schedule<K, T> {
         now + self.rules.debounce.unwrap_or_default().max(delay)
     }
 
-    fn note_cause(&mut self, slot: u32) {
-        if let cause @ Cause(Some(_)) = Cause::current() {
-            self.causes.insert(slot, cause);
+    /// Merges a newer cause into that of a key's pending task.
+    #[inline]
+    pub(super) fn note_cause(&mut self, slot: u32, cause: Cause) {
+        if cause.is_known() {
+            self.causes.entry(slot).or_default().merge(cause);
         }
+    }
+
+    /// Takes the cause of a key's pending task.
+    #[inline]
+    pub(super) fn take_cause(&mut self, slot: u32) -> Cause {
+        if self.causes.is_empty() {
+            return Cause::default();
+        } else if self.causes.capacity() > 8 * self.causes.len().max(128) {
+            self.causes.shrink_to(2 * self.causes.len());
+        }
+        self.causes.remove(&slot).unwrap_or_default()
     }
 
     /// Adds a task to a key that has an entry. Returns the task that it replaces.
@@ -93,8 +114,10 @@ impl<K, T> Schedule<K, T> {
         slot: u32,
         task: T,
         delay: Duration,
+        cause: Cause,
         cx: &mut Context<K, T>,
     ) -> Option<T> {
+        self.note_cause(slot, cause);
         let (due, is_queued) = (self.entries.due(slot), self.entries.is_queued(slot));
         let entry = &mut self.entries[slot];
         let Some(older) = &mut entry.task else {
@@ -102,7 +125,6 @@ impl<K, T> Schedule<K, T> {
             (self.entries[slot].task, self.entries[slot].limit) =
                 (Some(task), self.limit(delay, now));
             self.entries.set_due(slot, now + delay);
-            self.note_cause(slot);
             return None;
         };
         let replaced = merge(&mut self.rules.merge, older, task);
@@ -153,7 +175,7 @@ impl<K, T> Schedule<K, T> {
 
     /// Returns the key too if its slot is freed, to be dropped outside the lock.
     pub(super) fn cancel(&mut self, slot: u32, cx: &mut Context<K, T>) -> (Option<K>, Option<T>) {
-        self.causes.remove(&slot);
+        self.take_cause(slot);
         let task = self.entries[slot].task.take();
         cx.count_cancelled(task.is_some().into());
         self.entries[slot].cancelled = true;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use creel_core::sync::Ordering::{Acquire, Release};
 use creel_core::sync::lock_in_turn;
 use creel_core::{Cause, Reason, Refused, WaitError, push_prefetching};
-use creel_engine::{EngineHandle, EngineStatus, Wait};
+use creel_engine::{Admission, EngineHandle, EngineStatus, KeyHash, Wait};
 use derive_where::derive_where;
 
 use super::plan::{ExecutePlan, Intake};
@@ -54,6 +54,15 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         self.admit(key, task, Wait::For(timeout))
     }
 
+    /// As [`submit`](Self::submit), for an async caller. If the future is dropped, the task was not accepted.
+    pub async fn submit_async(&self, key: K, task: T) -> Result<(), Refused<(K, T)>> {
+        let (hash, mut cause) = (self.engine.hash(&key), Cause::current());
+        let admitted = self.engine.admit_async(type_name::<T>(), (key, task), |item, admission| {
+            self.attempt(hash, item, &mut cause, admission)
+        });
+        admitted.await
+    }
+
     /// What the engine holds for a key; `None` if nothing. Up to 64 tasks that a worker has taken count
     /// as running.
     pub fn key_state<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<KeyState>
@@ -77,6 +86,11 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         self.engine.wait_idle(timeout)
     }
 
+    /// As [`wait_idle`](Self::wait_idle), for an async caller.
+    pub async fn wait_idle_async(&self) -> Result<(), WaitError> {
+        self.engine.wait_idle_async().await
+    }
+
     /// Whether the engine has been asked to stop. That stays true afterwards.
     ///
     /// A stop waits for follow-ups, so work that submits itself again should check this first.
@@ -91,37 +105,47 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
 
     #[inline]
     fn admit(&self, key: K, task: T, wait: Wait) -> Result<(), Refused<(K, T)>> {
-        let (intake, hash) = (&*self.intake, self.engine.hash(&key));
-        let is_first =
-            self.engine.admit(type_name::<T>(), (key, task), wait, |item, admission| {
-                let mut queue = lock_in_turn(&intake.queue);
-                if queue.accepted - queue.ended >= admission.capacity() as u64 {
-                    queue.ended = intake.ended.load(Acquire);
-                }
-                let mut checked = admission.check((queue.accepted - queue.ended) as usize, 1);
-                if checked == Err(Reason::Full) && queue.tasks.is_empty() {
-                    // Slow keys have taken all the room, and must not keep the others from idle workers.
-                    drop(queue);
-                    let starts =
-                        self.engine.update(|plan, cx| plan.has_idle_worker_for(hash, &item.0, cx));
-                    queue = intake.queue.lock();
-                    if starts && queue.tasks.is_empty() {
-                        checked =
-                            admission.exceeding().check((queue.accepted - queue.ended) as usize, 1);
-                    }
-                }
-                if let Err(reason) = checked {
-                    return Err((item, reason));
-                }
-                let is_first = queue.tasks.is_empty();
-                if is_first {
-                    queue.since = self.engine.now();
-                    intake.has_tasks.store(true, Release);
-                }
-                push_prefetching(&mut queue.tasks, (hash, item.0, item.1, Cause::current()));
-                queue.accepted += 1;
-                Ok(is_first)
-            })?;
+        let (hash, mut cause) = (self.engine.hash(&key), Cause::current());
+        self.engine.admit(type_name::<T>(), (key, task), wait, |item, admission| {
+            self.attempt(hash, item, &mut cause, admission)
+        })
+    }
+
+    /// One attempt at the submission of a task with this hash.
+    #[inline]
+    fn attempt(
+        &self,
+        hash: KeyHash,
+        item: (K, T),
+        cause: &mut Cause,
+        admission: Admission<'_>,
+    ) -> Result<(), ((K, T), Reason)> {
+        let intake = &*self.intake;
+        let mut queue = lock_in_turn(&intake.queue);
+        if queue.accepted - queue.ended >= admission.capacity() as u64 {
+            queue.ended = intake.ended.load(Acquire);
+        }
+        let mut checked = admission.check((queue.accepted - queue.ended) as usize, 1);
+        if checked == Err(Reason::Full) && queue.tasks.is_empty() {
+            // Slow keys have taken all the room, and must not keep the others from idle workers.
+            drop(queue);
+            let starts = self.engine.update(|plan, cx| plan.has_idle_worker_for(hash, &item.0, cx));
+            queue = intake.queue.lock();
+            if starts && queue.tasks.is_empty() {
+                checked = admission.exceeding().check((queue.accepted - queue.ended) as usize, 1);
+            }
+        }
+        if let Err(reason) = checked {
+            return Err((item, reason));
+        }
+        let is_first = queue.tasks.is_empty();
+        if is_first {
+            queue.since = self.engine.now();
+            intake.has_tasks.store(true, Release);
+        }
+        push_prefetching(&mut queue.tasks, (hash, item.0, item.1, std::mem::take(cause)));
+        queue.accepted += 1;
+        drop(queue);
         if is_first {
             // Wakes a worker.
             self.engine.update(|_, _| ());

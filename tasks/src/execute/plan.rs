@@ -222,7 +222,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
         callbacks.key_name.iter().for_each(|name| worker.set_key_name(|| name(key)));
         let cx = worker.call_context();
         while let Some((task, cause)) = turn.tasks.pop_front() {
-            let _span = worker.trace(key, cause);
+            let _span = worker.trace(key, &cause);
             if let Err(error) = worker.call(turn.since.take(), || processor(key, task, &cx)) {
                 match &callbacks.on_error {
                     Some(on_error) => worker.guard("the error callback", || on_error(key, error)),

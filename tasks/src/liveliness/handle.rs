@@ -3,8 +3,8 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 use std::time::Duration;
 
-use creel_core::Refused;
-use creel_engine::{EngineHandle, EngineStatus, Wait};
+use creel_core::{Reason, Refused};
+use creel_engine::{Admission, EngineHandle, EngineStatus, KeyHash, Wait};
 use derive_where::derive_where;
 
 use super::plan::Watchlist;
@@ -34,25 +34,36 @@ impl<K: Key> LivelinessHandle<K> {
 
     fn admit(&self, key: K, wait: Wait) -> Result<(), Refused<K>> {
         let hash = self.0.hash(&key);
-        let admitted = self.0.admit(type_name::<K>(), key, wait, |key, admission| {
-            self.0.update(|plan, cx| {
-                let slot = plan.keys.find(hash, |other| *other == key);
-                plan.sources.note_caller(&self.0, slot.is_some());
-                let checked = match slot {
-                    Some(_) => admission.check_stage(),
-                    None => admission.check(cx.pending() as usize, 1),
-                };
-                match (checked, slot) {
-                    (Err(reason), _) => return Err((key, reason)),
-                    (Ok(()), Some(slot)) => plan.ping(slot, cx),
-                    (Ok(()), None) => {
-                        plan.insert(hash, key, cx);
-                        return Ok(None);
-                    }
+        self.0
+            .admit(type_name::<K>(), key, wait, |key, admission| self.attempt(hash, key, admission))
+    }
+
+    /// As [`register`](Self::register), for an async caller. If the future is dropped, the key was not accepted.
+    pub async fn register_async(&self, key: K) -> Result<(), Refused<K>> {
+        let hash = self.0.hash(&key);
+        self.0
+            .admit_async(type_name::<K>(), key, |key, admission| self.attempt(hash, key, admission))
+            .await
+    }
+
+    fn attempt(&self, hash: KeyHash, key: K, admission: Admission<'_>) -> Result<(), (K, Reason)> {
+        let admitted = self.0.update(|plan, cx| {
+            let slot = plan.keys.find(hash, |other| *other == key);
+            plan.sources.note_caller(&self.0, slot.is_some());
+            let checked = match slot {
+                Some(_) => admission.check_stage(),
+                None => admission.check(cx.pending() as usize, 1),
+            };
+            match (checked, slot) {
+                (Err(reason), _) => return Err((key, reason)),
+                (Ok(()), Some(slot)) => plan.ping(slot, cx),
+                (Ok(()), None) => {
+                    plan.insert(hash, key, cx);
+                    return Ok(None);
                 }
-                // The caller drops the key, outside the lock.
-                Ok(Some(key))
-            })
+            }
+            // The caller drops the key, outside the lock.
+            Ok(Some(key))
         });
         admitted.map(drop)
     }

@@ -63,7 +63,7 @@ impl<K> Watchlist<K> {
         self.keys.insert(
             hash,
             key,
-            Cause::current(),
+            Cause::current_without_span(),
             self.silence.deadline(cx.moment(), self.interval),
         );
         cx.count_accepted(1);
@@ -137,7 +137,7 @@ impl<K: Key> Plan for Watchlist<K> {
             }
             Turn::Expire(due, (key, cause)) => {
                 *turn = Turn::Expired;
-                let _span = worker.trace(&key, cause);
+                let _span = worker.trace(&key, &cause);
                 callbacks.key_name.iter().for_each(|name| worker.set_key_name(|| name(&key)));
                 let outcome = worker.call(Some(due), || on_expire(&key));
                 worker.guard("an expiry", || outcome);

@@ -1,0 +1,31 @@
+//! In place of spans.rs, without the `tracing` feature.
+
+/// No span.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Carried(());
+
+#[derive(Debug)]
+pub(crate) enum Entered {}
+
+impl Carried {
+    #[inline(always)]
+    pub(crate) fn current() -> Self {
+        Self(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_some(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn passed_on(&self) -> Self {
+        Self(())
+    }
+
+    pub(crate) fn merge(&mut self, _: Self) {}
+
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Option<Entered> {
+        None
+    }
+}

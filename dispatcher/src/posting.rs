@@ -1,0 +1,254 @@
+//! The way into the inbox.
+
+use std::any::{TypeId, type_name};
+use std::sync::Arc;
+
+use creel_core::sync::Ordering::Relaxed;
+use creel_core::sync::{AtomicBool, MutexGuard, lock_in_turn};
+use creel_core::{Cause, Needs, Reason, Refused};
+use creel_engine::{Admission, NeedsFn, Parts, Stage, Wait};
+
+use crate::batch::Batch;
+use crate::control::{CONTROL, Control};
+use crate::inbox::{Inbox, Note};
+use crate::shared::{Shared, is_too_large, sample_gap};
+
+/// With the default capacity, posters of a larger type wait once its events take [`DEFAULT_LANE_BYTES`].
+const LARGE_EVENT: usize = 1024;
+const DEFAULT_LANE_BYTES: usize = 64 << 20;
+
+/// A post that has to be checked: its number of events, and what puts those into a batch.
+struct Post<F> {
+    count: usize,
+    cause: Cause,
+    push: F,
+}
+
+impl<F> Post<F> {
+    /// `in_span` is the poster's cause, if it is in a span.
+    fn new(count: usize, in_span: Option<Cause>, push: F) -> Self {
+        Self { count, cause: in_span.unwrap_or_else(Cause::current_without_span), push }
+    }
+}
+
+fn push_all<E: Send + 'static>(batch: &mut Batch, route: u32, mut events: Vec<E>) {
+    batch.push_all(route, &mut events);
+}
+
+impl Shared {
+    /// `route` is the type's route, where the caller knows it.
+    #[inline]
+    pub(crate) fn post<E: Send + 'static>(
+        self: &Arc<Self>,
+        event: E,
+        route: Option<u32>,
+        wait: Wait,
+    ) -> Result<(), Refused<E>> {
+        let in_span = Cause::current_if_in_span();
+        let mut inbox = lock_in_turn(&self.inbox);
+        if in_span.is_none()
+            && let Some(route) = Self::unchecked_route::<E>(&inbox, route, 1)
+        {
+            inbox.batch.push(route, event);
+            return Ok(());
+        }
+        self.post_checked::<E, _>(inbox, event, wait, Post::new(1, in_span, Batch::push))
+    }
+
+    /// As [`post`](Self::post), for a task.
+    #[inline]
+    pub(crate) async fn post_async<E: Send + 'static>(
+        self: &Arc<Self>,
+        event: E,
+        route: Option<u32>,
+    ) -> Result<(), Refused<E>> {
+        let in_span = Cause::current_if_in_span();
+        if in_span.is_none() {
+            let mut inbox = self.inbox.lock();
+            if let Some(route) = Self::unchecked_route::<E>(&inbox, route, 1) {
+                inbox.batch.push(route, event);
+                return Ok(());
+            }
+        }
+        self.post_checked_async::<E, _>(event, Post::new(1, in_span, Batch::push)).await
+    }
+
+    pub(crate) fn post_all<E: Send + 'static>(
+        self: &Arc<Self>,
+        events: Vec<E>,
+        wait: Wait,
+    ) -> Result<(), Refused<Vec<E>>> {
+        let (count, in_span) = (events.len(), Cause::current_if_in_span());
+        let mut inbox = lock_in_turn(&self.inbox);
+        if in_span.is_none()
+            && count > 0
+            && let Some(route) = Self::unchecked_route::<E>(&inbox, None, count)
+        {
+            push_all(&mut inbox.batch, route, events);
+            return Ok(());
+        }
+        self.post_checked::<E, _>(inbox, events, wait, Post::new(count, in_span, push_all))
+    }
+
+    pub(crate) async fn post_all_async<E: Send + 'static>(
+        self: &Arc<Self>,
+        events: Vec<E>,
+    ) -> Result<(), Refused<Vec<E>>> {
+        let post = Post::new(events.len(), Cause::current_if_in_span(), push_all);
+        self.post_checked_async::<E, _>(events, post).await
+    }
+
+    /// Posts an event, and has the consumer set `handled` right after it.
+    pub(crate) fn post_marked<E: Send + 'static>(
+        self: &Arc<Self>,
+        event: E,
+        handled: &Arc<AtomicBool>,
+        wait: Wait,
+    ) -> Result<(), Refused<E>> {
+        let post = Post::new(1, Cause::current_if_in_span(), |batch: &mut Batch, route, event| {
+            batch.push(route, event);
+            batch.push(CONTROL, Control::Mark(handled.clone()));
+        });
+        self.post_checked::<E, _>(self.inbox.lock(), event, wait, post)
+    }
+
+    /// The route for `count` events, if they need no check.
+    #[inline(always)]
+    fn unchecked_route<E: 'static>(inbox: &Inbox, known: Option<u32>, count: usize) -> Option<u32> {
+        if size_of::<E>() > LARGE_EVENT
+            || inbox.batch.len.saturating_add(count) > inbox.unchecked_until
+        {
+            return None;
+        }
+        match known {
+            Some(route) => Some(route).filter(|&route| inbox.routes[route as usize].handlers > 0),
+            None => inbox.directory.route_of::<E>(),
+        }
+    }
+
+    #[inline(never)]
+    fn post_checked<E: Send + 'static, T>(
+        self: &Arc<Self>,
+        inbox: MutexGuard<'_, Inbox>,
+        value: T,
+        wait: Wait,
+        post: Post<impl Fn(&mut Batch, u32, T)>,
+    ) -> Result<(), Refused<T>> {
+        let mut locked = Some(inbox);
+        let room_needs = || self.room_needs_fn::<E>(post.count);
+        let admitted =
+            self.parts.gate.admit(type_name::<E>(), value, wait, room_needs, |value, admission| {
+                let inbox = locked.take().unwrap_or_else(|| self.inbox.lock());
+                self.attempt::<E, T>(inbox, value, admission, &post)
+            });
+        admitted.map_err(|refused| self.note_refusal::<E, _>(refused))
+    }
+
+    async fn post_checked_async<E: Send + 'static, T>(
+        self: &Arc<Self>,
+        value: T,
+        post: Post<impl Fn(&mut Batch, u32, T)>,
+    ) -> Result<(), Refused<T>> {
+        let (name_and_lane, room_needs) =
+            ((type_name::<E>(), TypeId::of::<E>()), || self.room_needs_fn::<E>(post.count));
+        let admitted =
+            self.parts.gate.admit_async(name_and_lane, value, room_needs, |value, admission| {
+                self.attempt::<E, T>(self.inbox.lock(), value, admission, &post)
+            });
+        admitted.await.map_err(|refused| self.note_refusal::<E, _>(refused))
+    }
+
+    fn attempt<E: 'static, T>(
+        &self,
+        mut inbox: MutexGuard<'_, Inbox>,
+        value: T,
+        admission: Admission<'_>,
+        post: &Post<impl Fn(&mut Batch, u32, T)>,
+    ) -> Result<(), (T, Reason)> {
+        let taken = self.taken(&inbox);
+        let route = match self.check_room::<E>(&mut inbox, admission, taken, post.count) {
+            Ok(route) => route,
+            Err(reason) => return Err((value, reason)),
+        };
+        self.take_notes(&mut inbox, taken, post.count, &post.cause);
+        (post.push)(&mut inbox.batch, route, value);
+        self.unlock_and_wake(inbox);
+        Ok(())
+    }
+
+    fn room_needs_fn<E: 'static>(self: &Arc<Self>, count: usize) -> NeedsFn {
+        let own = self.clone();
+        Box::new(move || own.room_needs::<E>(count))
+    }
+
+    /// Who makes room for `count` events. That changes during a wait, as queued events become held.
+    fn room_needs<E: 'static>(&self, count: usize) -> Needs {
+        let inbox = self.inbox.lock();
+        let route = inbox.known_route::<E>();
+        let is_held = route.is_some_and(|route| inbox.routes[route as usize].hold.is_some());
+        // Only a successor makes room among held events, and it may be waiting for the poster.
+        match is_held && inbox.holds.len + count > self.parts.gate.capacity() {
+            true => Needs::Any(Vec::new()),
+            false => self.consumer_needs(),
+        }
+    }
+
+    fn check_room<E: 'static>(
+        &self,
+        inbox: &mut Inbox,
+        admission: Admission<'_>,
+        taken: usize,
+        count: usize,
+    ) -> Result<u32, Reason> {
+        let route = self.route_for::<E>(inbox)?;
+        // Held events take room only from their own types, so that other events go on.
+        let waiting = inbox.routes[route as usize].hold.map_or(0, |_| inbox.holds.len);
+        admission.check(taken + waiting + inbox.batch.len, count)?;
+        if size_of::<E>() > LARGE_EVENT && self.limits_bytes && !admission.may_exceed() {
+            let pending = inbox.unhandled(route);
+            if pending > 0
+                && (pending as usize + count).saturating_mul(size_of::<E>()) > DEFAULT_LANE_BYTES
+            {
+                return Err(Reason::Full);
+            }
+        }
+        if admission.may_exceed() && is_too_large::<E>(inbox.batch.lane_len(route)) {
+            return Err(Reason::Ceiling);
+        }
+        Ok(route)
+    }
+
+    /// Notes what has to be known of the next `count` events, and works out how many posts after
+    /// them need no check.
+    fn take_notes(&self, inbox: &mut Inbox, taken: usize, count: usize, cause: &Cause) {
+        let Parts { identity, life, .. } = &self.parts;
+        let first = inbox.batch.len;
+        let sampled = count > 0 && (first + count > inbox.next_sample || inbox.sleeping);
+        if sampled {
+            inbox.next_sample = first + count + sample_gap(first as u64);
+        }
+        let mut posted = sampled.then(|| life.now());
+        let in_flush = inbox.flushing > 0 && identity.own_worker().is_some();
+        let parent = in_flush.then(|| self.progress.done.load(Relaxed));
+        let noted = if in_flush || cause.is_known() { count } else { usize::from(sampled) };
+        for position in (first as u64..).take(noted) {
+            inbox.notes.push(Note {
+                position,
+                posted: posted.take(),
+                cause: cause.clone(),
+                parent,
+            });
+        }
+        let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
+        let plain = life.is_started() && life.stage() == Stage::Open && inbox.holds.all.is_empty();
+        let room = self
+            .parts
+            .gate
+            .capacity()
+            .saturating_sub(taken.saturating_add(self.parts.gate.reserved()));
+        inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
+            true => inbox.next_sample.min(room),
+            false => 0,
+        };
+    }
+}
