@@ -200,10 +200,14 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         // A table's listener may have panicked after the change of state.
         entity.state = from;
         if self.on_error.is_none() {
-            match is_new {
-                true => drop(self.remove(id)),
-                false if !logs_failures => entity.rare.get_or_insert_default().has_failed = true,
-                false => {}
+            if !logs_failures {
+                let rare = entity.rare.get_or_insert_default();
+                rare.has_failed = true;
+                // Now, so that they are handed over ahead of the machine's later events.
+                let postponed = std::mem::take(&mut rare.postponed);
+                self.home().give_up(&postponed);
+            } else if is_new {
+                self.remove(id);
             }
             return Err(error);
         }
