@@ -8,6 +8,7 @@ use super::messages::{Change, Late, To};
 use super::routing::{Current, Id, Routing};
 use crate::context::EventContext;
 use crate::handler::MachineFailed;
+use crate::unfinished;
 
 /// What is left to do for an event that was only lent.
 #[derive(PartialEq)]
@@ -233,7 +234,12 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         place: Option<u64>,
         cx: &mut EventContext,
     ) -> Result<bool> {
-        let Some(entity) = self.entities.get_mut(&id) else { return Ok(false) };
+        let Some(entity) = self.entities.get_mut(&id) else {
+            // Another handler of this event has evicted the machine.
+            let home = self.home();
+            unfinished::give_kept(&home.shared, home.route, Box::new(To { id, event }));
+            return Ok(false);
+        };
         let (from, kind, table, mut event) = (entity.state, event.kind(), &self.table, Some(event));
         let fired = Self::fire(&self.current, &id, from, || {
             table.fire(&mut entity.state, &mut entity.data, &mut event, cx)
