@@ -80,11 +80,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                 self.fail(id, from, is_new, error, cx).map(|()| Left::Nothing)
             }
             Ok(outcome) => {
-                let has_moved = self.after_fire(id, from, event.kind(), outcome, is_new, cx)?;
-                if has_moved {
-                    self.deliver_postponed(id, cx)?;
-                }
-                Ok(Left::Nothing)
+                let recorded = self.after_fire(id, from, event.kind(), outcome, is_new, cx);
+                recorded.and(self.deliver_postponed(id, from, cx)).map(|()| Left::Nothing)
             }
         }
     }
@@ -125,7 +122,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         }
     }
 
-    /// Records an event that a machine has taken. True if that has changed the state of a machine that goes on.
+    /// Records an event that a machine has taken.
     fn after_fire(
         &mut self,
         id: &I,
@@ -134,8 +131,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         outcome: Outcome,
         is_new: bool,
         cx: &mut EventContext,
-    ) -> Result<bool> {
-        let Some(entity) = self.entities.get_mut(id) else { return Ok(false) };
+    ) -> Result<()> {
+        let Some(entity) = self.entities.get_mut(id) else { return Ok(()) };
         let to = entity.state;
         if outcome == Outcome::Entered {
             let timeout = self.table.timeout_for(to, &entity.data);
@@ -150,14 +147,13 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         self.count(from, false);
         self.count(to, true);
         if self.table.is_final(to) {
-            return self.finish(id, cx).map(|()| false);
+            return self.finish(id, cx);
         }
         self.announce_if(
             is_new || outcome == Outcome::Entered || self.table.stays(from, kind),
             id,
             cx,
-        )?;
-        Ok(to != from)
+        )
     }
 
     fn announce_if(&mut self, has_changed: bool, id: &I, cx: &mut EventContext) -> Result<()> {
@@ -221,24 +217,24 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     /// Gives a machine an event that [needs it](Left::NeedsValue) by value, and counts that event.
     pub(super) fn route_owned(&mut self, to: To<I, E>, cx: &mut EventContext) -> Result<()> {
         let id = to.id.clone();
-        let routed = self.fire_owned(to, None, cx);
-        let routed = routed
-            .and_then(|has_moved| if has_moved { self.deliver_postponed(&id, cx) } else { Ok(()) });
+        let from = self.entities.get(&id).map(|entity| entity.state);
+        let fired = self.fire_owned(to, None, cx);
+        let routed = fired.and(from.map_or(Ok(()), |from| self.deliver_postponed(&id, from, cx)));
         routed.map_err(|error| error.context(MachineFailed(format!("{id:?}"))))
     }
 
-    /// `place` is the event's key, if it has been postponed before. True if the state has changed.
+    /// `place` is the event's key, if it has been postponed before.
     pub(super) fn fire_owned(
         &mut self,
         To { id, event }: To<I, E>,
         place: Option<u64>,
         cx: &mut EventContext,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let Some(entity) = self.entities.get_mut(&id) else {
             // Another handler of this event has evicted the machine.
             let home = self.home();
             unfinished::give_kept(&home.shared, home.route, Box::new(To { id, event }));
-            return Ok(false);
+            return Ok(());
         };
         let (from, kind, table, mut event) = (entity.state, event.kind(), &self.table, Some(event));
         let fired = Self::fire(&self.current, &id, from, || {
@@ -247,17 +243,13 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         if let (Err(Refusal::Postponed), Some(event)) =
             (&fired, event.take_if(|_| matches!(fired, Err(Refusal::Postponed))))
         {
-            return self.postpone(To { id, event }, place, cx).map(|()| false);
+            return self.postpone(To { id, event }, place, cx);
         }
         self.home().route_counters.finished_later.raise();
         match (fired, event) {
             (Ok(outcome), _) => self.after_fire(&id, from, kind, outcome, false, cx),
-            (Err(Refusal::Failed(error)), _) => {
-                self.fail(&id, from, false, error, cx).map(|()| false)
-            }
-            (Err(_), event) => {
-                event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)).map(|()| false)
-            }
+            (Err(Refusal::Failed(error)), _) => self.fail(&id, from, false, error, cx),
+            (Err(_), event) => event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)),
         }
     }
 }

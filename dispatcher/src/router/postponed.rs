@@ -8,6 +8,7 @@ use creel_state::{Event, State};
 use super::messages::To;
 use super::routing::{Entity, Home, Id, Routing};
 use crate::context::EventContext;
+use crate::handler::MachineFailed;
 use crate::unfinished;
 
 impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
@@ -44,28 +45,36 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         Ok(())
     }
 
-    /// After a change of state: tries each postponed event, and begins again after each further change.
-    pub(super) fn deliver_postponed(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
-        let mut tried = 0;
-        loop {
-            let Some(Entity { rare, .. }) = self.entities.get_mut(id) else { return Ok(()) };
+    /// If the machine has left `from`: tries each postponed event, and begins again after each further change.
+    /// An error does not keep the rest waiting, or newer events would overtake them. The first error is returned.
+    pub(super) fn deliver_postponed(
+        &mut self,
+        id: &I,
+        mut from: S,
+        cx: &mut EventContext,
+    ) -> Result<()> {
+        let (mut tried, mut delivered) = (u64::MAX, Ok(()));
+        while let Some(Entity { state, rare, .. }) = self.entities.get_mut(id) {
+            if *state != from {
+                (from, tried) = (*state, 0);
+            }
             rare.take_if(|rare| rare.postponed.is_empty() && !rare.has_failed);
-            let Some(keys) =
-                rare.as_mut().filter(|rare| !rare.has_failed).map(|rare| &mut rare.postponed)
-            else {
-                return Ok(());
-            };
-            let Some(key) = keys.remove(keys.partition_point(|&key| key <= tried)) else {
-                return Ok(());
-            };
+            let Some(keys) = rare.as_mut().map(|rare| &mut rare.postponed) else { break };
+            let Some(key) = keys.remove(keys.partition_point(|&key| key <= tried)) else { break };
             tried = key;
-            if let Some(to) =
-                self.home().take_postponed(key).and_then(|event| event.downcast().ok())
-                && self.fire_owned(*to, Some(key), cx)?
-            {
-                tried = 0;
+            let event = self.home().take_postponed(key).and_then(|event| event.downcast().ok());
+            match event.map_or(Ok(()), |to| self.fire_owned(*to, Some(key), cx)) {
+                Err(error) if delivered.is_err() => {
+                    self.home().route_counters.failed.raise();
+                    cx.fail_handler(
+                        error.context(MachineFailed(format!("{id:?}"))),
+                        self.home().logs_failures,
+                    );
+                }
+                fired => delivered = delivered.and(fired),
             }
         }
+        delivered
     }
 }
 
