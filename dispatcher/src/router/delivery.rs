@@ -1,5 +1,7 @@
 //! What an event does to its machine.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use creel_core::catch_panic;
 use creel_state::{Event, Outcome, State, TransitionError};
@@ -42,7 +44,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         }
         let (from, table) = (entity.state, &self.table);
         let fired = Self::fire(&self.current, id, from, || {
-            table.fire_ref(&mut entity.state, &mut entity.data, event, cx)
+            let outcome = table.fire_ref(&mut entity.state, &mut entity.data, event, cx)?;
+            Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
         match fired {
             // The usual case, without another look-up.
@@ -53,8 +56,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                     && !table.is_final(entity.state) =>
             {
                 let to = entity.state;
-                if outcome == Outcome::Entered {
-                    let timeout = table.timeout_for(to, &entity.data);
+                if let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
                         self.home.as_ref(),
@@ -91,8 +93,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         current: &Option<Current<I, S>>,
         id: &I,
         state: S,
-        fire: impl FnOnce() -> Result<Outcome, TransitionError>,
-    ) -> Result<Outcome, Refusal> {
+        fire: impl FnOnce() -> Result<Fired, TransitionError>,
+    ) -> Result<Fired, Refusal> {
         current.iter().for_each(|current| _ = current.lock().replace((id.clone(), state)));
         let fired = catch_panic(fire);
         current.iter().for_each(|current| _ = current.lock().take());
@@ -128,14 +130,13 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         id: &I,
         from: S,
         kind: usize,
-        outcome: Outcome,
+        outcome: Fired,
         is_new: bool,
         cx: &mut EventContext,
     ) -> Result<()> {
         let Some(entity) = self.entities.get_mut(id) else { return Ok(()) };
         let to = entity.state;
-        if outcome == Outcome::Entered {
-            let timeout = self.table.timeout_for(to, &entity.data);
+        if let Fired::Entered { timeout } = outcome {
             Self::set_timeout(
                 &mut self.timeouts,
                 self.home.as_ref(),
@@ -149,11 +150,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         if self.table.is_final(to) {
             return self.finish(id, cx);
         }
-        self.announce_if(
-            is_new || outcome == Outcome::Entered || self.table.stays(from, kind),
-            id,
-            cx,
-        )
+        self.announce_if(is_new || outcome != Fired::Stayed || self.table.stays(from, kind), id, cx)
     }
 
     fn announce_if(&mut self, has_changed: bool, id: &I, cx: &mut EventContext) -> Result<()> {
@@ -238,7 +235,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         };
         let (from, kind, table, mut event) = (entity.state, event.kind(), &self.table, Some(event));
         let fired = Self::fire(&self.current, &id, from, || {
-            table.fire(&mut entity.state, &mut entity.data, &mut event, cx)
+            let outcome = table.fire(&mut entity.state, &mut entity.data, &mut event, cx)?;
+            Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
         if let (Err(Refusal::Postponed), Some(event)) =
             (&fired, event.take_if(|_| matches!(fired, Err(Refusal::Postponed))))
@@ -250,6 +248,24 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             (Ok(outcome), _) => self.after_fire(&id, from, kind, outcome, false, cx),
             (Err(Refusal::Failed(error)), _) => self.fail(&id, from, false, error, cx),
             (Err(_), event) => event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)),
+        }
+    }
+}
+
+/// How a machine has taken an event.
+#[derive(Clone, Copy, PartialEq)]
+enum Fired {
+    Entered { timeout: Option<Duration> },
+    Stayed,
+}
+
+impl Fired {
+    /// `timeout` may run the user's code, so call this where a hook's panic is caught.
+    #[inline]
+    fn new(outcome: Outcome, timeout: impl FnOnce() -> Option<Duration>) -> Self {
+        match outcome {
+            Outcome::Entered => Self::Entered { timeout: timeout() },
+            Outcome::Ignored => Self::Stayed,
         }
     }
 }
