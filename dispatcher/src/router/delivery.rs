@@ -119,7 +119,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             Some(state) if self.table.is_final(state) => {
                 self.finish(id, cx).map(|()| Left::Nothing)
             }
-            Some(_) => Ok(Left::Nothing),
+            Some(_) => self.announce_if(true, id, cx).map(|()| Left::Nothing),
             None => self.route_lent(id, event, true, cx),
         }
     }
