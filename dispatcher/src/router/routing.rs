@@ -128,6 +128,9 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             wake_up: None,
         });
         for (id, state, data, timeout) in mem::take(&mut self.restored) {
+            // The last one for an id counts: no id is both live and lingering.
+            self.remove(&id);
+            self.forget_lingering(&id);
             match self.table.is_final(state) {
                 true => self.let_linger(&id, state),
                 false => self.insert(&id, state, data, timeout),
@@ -151,7 +154,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
 
     /// Adds a machine, whose timeout has `left` or starts afresh.
     pub(super) fn insert(&mut self, id: &I, state: S, data: D, left: Option<Duration>) {
-        let _earlier = self.remove(id);
         self.ever_made += 1;
         let mut entity = Entity { state, data, deadline: None, number: self.ever_made, rare: None };
         let timeout =
