@@ -63,7 +63,7 @@ pub(super) fn table() -> Result<Table<AttemptState, AttemptEvent, Attempt, Event
             cx.with(shared.speculator, |speculator, cx| speculator.started(*id, *class, cx.now()));
             Ok(shared.monitor.register(*id)?)
         })
-        .on::<Heartbeat>(Running, Running, |Attempt { id, shared, .. }, beat, cx| {
+        .stay::<Heartbeat>(Running, |Attempt { id, shared, .. }, beat, cx| {
             cx[shared.speculator].progressed(*id, beat.0);
             // An attempt that has expired already gets its event from the monitor.
             let _ = shared.monitor.ping(id);
@@ -99,14 +99,7 @@ pub(super) fn table() -> Result<Table<AttemptState, AttemptEvent, Attempt, Event
         })
         // The monitor gave up on it just as it finished.
         .ignore::<Expired>(CommitPending)
-        .forbid::<Launch>([Queued, Running, CommitPending])
-        .forbid::<Started>([New, Running, CommitPending])
-        .forbid::<(Heartbeat, Done)>([New, Queued, CommitPending])
-        .forbid::<Crashed>([New, CommitPending])
-        .forbid::<Expired>([New, Queued])
-        .forbid::<Commit>([New, Queued, Running])
-        .forbid::<Kill>(New)
-        .ignore::<AttemptEvent>([Succeeded, Failed, Killed])
+        .forbid_rest()
         .finals([Succeeded, Failed, Killed])
         .build()?)
 }

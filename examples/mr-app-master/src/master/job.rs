@@ -88,10 +88,7 @@ pub(super) fn table() -> Result<Table<JobState, JobEvent, Job, EventContext>> {
             Ok(job.wait_for_tasks(Killing, Killed))
         })
         .ignore::<Kill>([Failing, Killing])
-        .forbid::<(TaskEnded, Kill)>(New)
-        .forbid::<Init>([Mapping, Reducing, Failing, Killing])
-        .forbid::<TaskKilled>([Mapping, Reducing])
-        .ignore::<JobEvent>([Succeeded, Failed, Killed])
+        .forbid_rest()
         .finals([Succeeded, Failed, Killed])
         .build()?)
 }

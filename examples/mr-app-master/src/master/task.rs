@@ -48,7 +48,7 @@ pub(super) struct Task {
 pub(super) fn table() -> Result<Table<TaskState, TaskEvent, Task, EventContext>> {
     Ok(Table::<_, TaskEvent, Task, EventContext>::builder(New)
         .on::<Schedule>(New, Running, |task, _, cx| task.launch(cx))
-        .on::<Speculate>(Running, Running, |task, &Speculate(straggler), cx| {
+        .stay::<Speculate>(Running, |task, &Speculate(straggler), cx| {
             let is_alone = task.live == [straggler];
             if is_alone && task.launched < MAX_ATTEMPTS { task.launch(cx) } else { Ok(()) }
         })
@@ -80,11 +80,7 @@ pub(super) fn table() -> Result<Table<TaskState, TaskEvent, Task, EventContext>>
         })
         // A commit cannot be taken back, and any other attempt has been sent its kill.
         .ignore::<(Speculate, AttemptReady, Kill)>([Committing, Killing])
-        .forbid::<(Speculate, AttemptReady, AttemptLost, Kill)>(New)
-        .forbid::<Schedule>([Running, Committing, Killing])
-        .forbid::<AttemptCommitted>([New, Running, Killing])
-        .forbid::<AttemptKilled>(Running)
-        .ignore::<TaskEvent>([Succeeded, Failed, Killed])
+        .forbid_rest()
         .finals([Succeeded, Failed, Killed])
         .build()?)
 }

@@ -229,10 +229,3 @@ fn the_fourth_failure_of_a_task_fails_the_job() {
     );
     assert_eq!(with_first_map(&[1], &[FAILS; 4]).state, JobState::Failed);
 }
-
-#[test]
-fn no_table_has_an_undeclared_pair() {
-    assert_eq!(job::table().unwrap().undeclared(), []);
-    assert_eq!(task::table().unwrap().undeclared(), []);
-    assert_eq!(attempt::table().unwrap().undeclared(), []);
-}
