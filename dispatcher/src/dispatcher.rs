@@ -9,6 +9,7 @@ use derive_where::derive_where;
 use crate::callbacks::OnUnfinished;
 use crate::engine::DispatcherEngine;
 use crate::handle::DispatcherHandle;
+use crate::request::Asked;
 use crate::shared::Shared;
 
 /// A service that handles events one at a time, in one order, on a thread of its own.
@@ -145,7 +146,9 @@ impl DispatcherBuilder {
     }
 
     /// The dispatcher.
-    pub fn build(self) -> AsyncDispatcher {
+    pub fn build(mut self) -> AsyncDispatcher {
+        // Users cannot name this type to save it, and its caller learns that it is unanswered.
+        self.on_unfinished.events.set(|_: Asked, _| Ok(()));
         let shared = Arc::new(Shared::new(Parts::new(&self.name), self.has_default_capacity));
         shared.parts.configure(self.settings);
         shared.inbox.lock().on_unfinished = Arc::new(self.on_unfinished);

@@ -180,6 +180,8 @@ impl DispatcherHandle {
 }
 
 type Question = Box<dyn FnOnce(&mut EventContext) -> Box<dyn Any + Send> + Send>;
+/// The event of [`DispatcherHandle::ask`].
+pub(crate) type Asked = Request<Question, Box<dyn Any + Send>>;
 
 impl DispatcherHandle {
     /// Runs `question` on the dispatcher's thread, in turn with the events, and waits for its answer as

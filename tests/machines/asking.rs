@@ -1,8 +1,10 @@
 //! Queries, counts, eviction and lingering.
 
 use std::any::type_name;
+use std::time::Duration;
 
-use creel::RequestError;
+use creel::testkit::Simulation;
+use creel::{AsyncDispatcher, RequestError};
 
 use crate::common::{Log, PATIENCE};
 use crate::support::*;
@@ -87,4 +89,15 @@ fn a_duplicate_does_not_bring_back_a_machine_that_lingers() {
     rig.sim.advance(SECOND);
     send!(rig, 1, Open);
     assert_eq!(rig.job(1), Some((Waiting, vec![])));
+}
+
+#[test]
+fn a_question_that_a_stop_discards_does_not_fail_the_stop() {
+    let dispatcher = AsyncDispatcher::builder("jobs").discard_on_stop().build();
+    let events = dispatcher.handle();
+    let sim = Simulation::new(dispatcher);
+    sim.init().unwrap();
+    assert!(matches!(events.ask(Duration::ZERO, |_| ()), Err(RequestError::Wait(_))));
+    sim.stop().unwrap();
+    assert_eq!(events.status().totals.reported, 1);
 }
