@@ -81,3 +81,14 @@ fn a_panic_in_a_timeout_from_data_fails_only_its_machine() {
     assert!(errors.entries()[0].starts_with("1 Waiting [1]: "), "{:?}", errors.entries());
     rig.sim.stop().unwrap();
 }
+
+#[test]
+fn an_error_of_the_listener_does_not_keep_a_machine_from_on_finish() {
+    let rig = Rig::new(router().on_change(|change, _| match change.is_gone {
+        true => bail!("the disk is full"),
+        false => Ok(()),
+    }));
+    send!(rig, 1, Open, Start, Note(1), Finish);
+    assert!(rig.failure().contains("the disk is full"));
+    assert_eq!(rig.ended.entries(), ["1 Done [1] at 0ns"]);
+}

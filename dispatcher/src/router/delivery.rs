@@ -168,9 +168,11 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     }
 
     fn finish(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
-        let Some((id, state, data)) = self.end(id, cx)? else { return Ok(()) };
+        let Some((id, state, data)) = self.remove(id) else { return Ok(()) };
         self.let_linger(&id, state);
-        self.on_finish.as_mut().map_or(Ok(()), |on_finish| on_finish(id, state, data, cx))
+        let announced = self.announce_end(&id, state, &data, cx);
+        announced
+            .and(self.on_finish.as_mut().map_or(Ok(()), |on_finish| on_finish(id, state, data, cx)))
     }
 
     #[cold]
@@ -206,9 +208,12 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             return Err(error);
         }
         self.home().route_counters.failed.raise();
-        let Some((id, state, data)) = self.end(id, cx)? else { return Ok(()) };
+        let Some((id, state, data)) = self.remove(id) else { return Ok(()) };
         self.let_linger(&id, state);
-        self.on_error.as_mut().map_or(Ok(()), |on_error| on_error(id, state, data, error, cx))
+        let announced = self.announce_end(&id, state, &data, cx);
+        announced.and(
+            self.on_error.as_mut().map_or(Ok(()), |on_error| on_error(id, state, data, error, cx)),
+        )
     }
 
     /// Gives a machine an event that [needs it](Left::NeedsValue) by value, and counts that event.

@@ -114,10 +114,12 @@ where
     pub fn evict(&self, cx: &mut EventContext, id: &I) -> anyhow::Result<Option<(S, D)>> {
         let evicted = self.open(|own| {
             own.forget_lingering(id);
-            let ended = own.end(id, cx);
+            let ended = own.remove(id).map(|(id, state, data)| {
+                own.announce_end(&id, state, &data, cx).map(|()| (state, data))
+            });
             plan_look(&self.routing, own);
             ended
         });
-        Ok(evicted.transpose()?.flatten().map(|(_, state, data)| (state, data)))
+        evicted.flatten().transpose()
     }
 }

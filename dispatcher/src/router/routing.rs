@@ -208,13 +208,16 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         Some((id, entity.state, entity.data))
     }
 
-    /// Takes a machine out for good, and tells the listener.
-    pub(super) fn end(&mut self, id: &I, cx: &mut EventContext) -> Result<Option<(I, S, D)>> {
-        let Some((id, state, data)) = self.remove(id) else { return Ok(None) };
-        if let Some(on_change) = &mut self.on_change {
-            on_change(Change { id: &id, state, data: &data, timeout: None, is_gone: true }, cx)?;
-        }
-        Ok(Some((id, state, data)))
+    /// Tells the listener of a machine that has been taken out for good.
+    pub(super) fn announce_end(
+        &mut self,
+        id: &I,
+        state: S,
+        data: &D,
+        cx: &mut EventContext,
+    ) -> Result<()> {
+        let change = Change { id, state, data, timeout: None, is_gone: true };
+        self.on_change.as_mut().map_or(Ok(()), |on_change| on_change(change, cx))
     }
 
     pub(super) fn let_linger(&mut self, id: &I, state: S) {
