@@ -103,7 +103,8 @@ impl DispatcherHandle {
     /// with the time that the hook takes.
     ///
     /// So handlers can collect changes and [requests](crate::Request), and the hook can save the changes in one
-    /// commit, and then reply. In all else the hook is a handler.
+    /// commit, and then reply. In all else the hook is a handler. An event that it posts begins another batch,
+    /// so a hook that always posts never lets the dispatcher rest.
     #[track_caller]
     pub fn on_batch_end(
         &self,

@@ -191,7 +191,7 @@ impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, 
 
     /// Declares that a machine which stays in one of `states` for `after` is sent the result of `event`.
     ///
-    /// Each of the states needs an arc for that kind. A [`Machine`](crate::Machine) has no clock: whatever routes
+    /// Each of the states needs an arc for that kind; a stay is not enough. A [`Machine`](crate::Machine) has no clock: whatever routes
     /// events to it reads [`Table::timeout`] and sets the timer.
     pub fn timeout<K: Kinds<E> + Into<E>>(
         self,

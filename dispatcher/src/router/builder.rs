@@ -101,6 +101,8 @@ where
 
     /// Events of kind `K` for an unknown id make a machine in the table's initial state, with the
     /// data that `create` returns. The machine then gets the event.
+    ///
+    /// An error of `create` fails the service: there is no machine yet to give to [`on_error`](Self::on_error).
     #[must_use]
     pub fn create_on<K: Kinds<E>>(
         self,
@@ -171,8 +173,8 @@ where
     /// Gets the id, the state, the data and the error of each machine whose hook fails or panics, or that gets
     /// a forbidden event. That machine is gone, and the others go on.
     ///
-    /// Without `on_error` the error fails the service, and the machine's later events are unfinished. The other
-    /// machines still get theirs.
+    /// Without `on_error` the error fails the service, and the machine's postponed and later events are
+    /// unfinished. The other machines still get theirs.
     #[must_use]
     pub fn on_error(
         mut self,
@@ -195,6 +197,7 @@ where
 
     /// Brings a saved machine back, with what is left of its state's timeout; with `None` that starts afresh.
     /// No hook or listener runs, and a machine in a final state only [lingers](Self::linger).
+    /// The last call for an id counts.
     #[must_use]
     pub fn restore(mut self, id: I, state: S, data: D, timeout: Option<Duration>) -> Self {
         self.building().restored.push((id, state, data, timeout));

@@ -19,7 +19,8 @@ use crate::context::EventContext;
 ///
 /// # Panics
 ///
-/// In the router's own hooks and callbacks, all methods but [`current`](Self::current) panic.
+/// In the router's own hooks and callbacks, and inside the closure of [`with`](Self::with) or
+/// [`for_each`](Self::for_each), all methods but [`current`](Self::current) panic.
 #[derive_where(Clone, Default, Debug)]
 #[derive_where(skip_inner(Debug))]
 pub struct Machines<I, S: State, E: Event, D> {
