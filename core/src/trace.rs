@@ -20,7 +20,9 @@ pub struct Cause {
 
 /// Keeps a thread in a cause's span, until this is dropped.
 #[derive(Debug)]
-pub struct InSpan(#[expect(dead_code, reason = "held for its destructor")] Entered);
+pub struct InSpan {
+    _entered: Entered,
+}
 
 impl Cause {
     /// The piece of work that the calling thread is doing. This calls a `tracing` subscriber, so take it before a lock.
@@ -74,7 +76,11 @@ impl Cause {
     /// Enters the span, if there is one.
     #[inline]
     pub fn enter_span(&self) -> Option<InSpan> {
-        if self.span.is_some() { self.span.enter().map(InSpan) } else { None }
+        if self.span.is_some() {
+            self.span.enter().map(|entered| InSpan { _entered: entered })
+        } else {
+            None
+        }
     }
 
     /// Makes this the cause of what `call` submits.

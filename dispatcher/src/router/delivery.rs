@@ -1,5 +1,7 @@
 //! What an event does to its machine.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use creel_core::catch_panic;
 use creel_state::{Event, Outcome, State, TransitionError};
@@ -8,6 +10,7 @@ use super::messages::{Change, Late, To};
 use super::routing::{Current, Id, Routing};
 use crate::context::EventContext;
 use crate::handler::MachineFailed;
+use crate::unfinished;
 
 /// What is left to do for an event that was only lent.
 #[derive(PartialEq)]
@@ -41,7 +44,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         }
         let (from, table) = (entity.state, &self.table);
         let fired = Self::fire(&self.current, id, from, || {
-            table.fire_ref(&mut entity.state, &mut entity.data, event, cx)
+            let outcome = table.fire_ref(&mut entity.state, &mut entity.data, event, cx)?;
+            Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
         match fired {
             // The usual case, without another look-up.
@@ -53,8 +57,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             {
                 let to = entity.state;
                 self.counts.change(self.home.as_ref(), Some(from), Some(to));
-                if outcome == Outcome::Entered {
-                    let timeout = table.timeout_for(to, &entity.data);
+                if let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
                         self.home.as_ref(),
@@ -76,11 +79,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                 self.fail(id, from, is_new, error, cx).map(|()| Left::Nothing)
             }
             Ok(outcome) => {
-                let has_moved = self.after_fire(id, from, event.kind(), outcome, is_new, cx)?;
-                if has_moved {
-                    self.deliver_postponed(id, cx)?;
-                }
-                Ok(Left::Nothing)
+                let recorded = self.after_fire(id, from, event.kind(), outcome, is_new, cx);
+                recorded.and(self.deliver_postponed(id, from, cx)).map(|()| Left::Nothing)
             }
         }
     }
@@ -90,8 +90,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         current: &Option<Current<I, S>>,
         id: &I,
         state: S,
-        fire: impl FnOnce() -> Result<Outcome, TransitionError>,
-    ) -> Result<Outcome, Refusal> {
+        fire: impl FnOnce() -> Result<Fired, TransitionError>,
+    ) -> Result<Fired, Refusal> {
         current.iter().for_each(|current| _ = current.lock().replace((id.clone(), state)));
         let fired = catch_panic(fire);
         current.iter().for_each(|current| _ = current.lock().take());
@@ -116,26 +116,25 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             Some(state) if self.table.is_final(state) => {
                 self.finish(id, cx).map(|()| Left::Nothing)
             }
-            Some(_) => Ok(Left::Nothing),
+            Some(_) => self.announce_if(true, id, cx).map(|()| Left::Nothing),
             None => self.route_lent(id, event, true, cx),
         }
     }
 
-    /// Records an event that a machine has taken. True if that has changed the state of a machine that goes on.
+    /// Records an event that a machine has taken.
     fn after_fire(
         &mut self,
         id: &I,
         from: S,
         kind: usize,
-        outcome: Outcome,
+        outcome: Fired,
         is_new: bool,
         cx: &mut EventContext,
-    ) -> Result<bool> {
-        let Some(entity) = self.entities.get_mut(id) else { return Ok(false) };
+    ) -> Result<()> {
+        let Some(entity) = self.entities.get_mut(id) else { return Ok(()) };
         let to = entity.state;
         self.counts.change(self.home.as_ref(), Some(from), Some(to));
-        if outcome == Outcome::Entered {
-            let timeout = self.table.timeout_for(to, &entity.data);
+        if let Fired::Entered { timeout } = outcome {
             Self::set_timeout(
                 &mut self.timeouts,
                 self.home.as_ref(),
@@ -145,14 +144,9 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             );
         }
         if self.table.is_final(to) {
-            return self.finish(id, cx).map(|()| false);
+            return self.finish(id, cx);
         }
-        self.announce_if(
-            is_new || outcome == Outcome::Entered || self.table.stays(from, kind),
-            id,
-            cx,
-        )?;
-        Ok(to != from)
+        self.announce_if(is_new || outcome != Fired::Stayed || self.table.stays(from, kind), id, cx)
     }
 
     fn announce_if(&mut self, has_changed: bool, id: &I, cx: &mut EventContext) -> Result<()> {
@@ -170,9 +164,11 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     }
 
     fn finish(&mut self, id: &I, cx: &mut EventContext) -> Result<()> {
-        let Some((id, state, data)) = self.end(id, cx)? else { return Ok(()) };
+        let Some((id, state, data)) = self.remove(id) else { return Ok(()) };
         self.let_linger(&id, state);
-        self.on_finish.as_mut().map_or(Ok(()), |on_finish| on_finish(id, state, data, cx))
+        let announced = self.announce_end(&id, state, &data, cx);
+        announced
+            .and(self.on_finish.as_mut().map_or(Ok(()), |on_finish| on_finish(id, state, data, cx)))
     }
 
     #[cold]
@@ -196,54 +192,81 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         // A table's listener may have panicked after the change of state.
         entity.state = from;
         if self.on_error.is_none() {
-            match is_new {
-                true => drop(self.remove(id)),
-                false if !logs_failures => entity.rare.get_or_insert_default().has_failed = true,
-                false => {}
+            if !logs_failures {
+                let rare = entity.rare.get_or_insert_default();
+                rare.has_failed = true;
+                // Now, so that they are handed over ahead of the machine's later events.
+                let postponed = std::mem::take(&mut rare.postponed);
+                self.home().give_up(&postponed);
+            } else if is_new {
+                self.remove(id);
             }
             return Err(error);
         }
         self.home().route_counters.failed.raise();
-        let Some((id, state, data)) = self.end(id, cx)? else { return Ok(()) };
+        let Some((id, state, data)) = self.remove(id) else { return Ok(()) };
         self.let_linger(&id, state);
-        self.on_error.as_mut().map_or(Ok(()), |on_error| on_error(id, state, data, error, cx))
+        let announced = self.announce_end(&id, state, &data, cx);
+        announced.and(
+            self.on_error.as_mut().map_or(Ok(()), |on_error| on_error(id, state, data, error, cx)),
+        )
     }
 
     /// Gives a machine an event that [needs it](Left::NeedsValue) by value, and counts that event.
     pub(super) fn route_owned(&mut self, to: To<I, E>, cx: &mut EventContext) -> Result<()> {
         let id = to.id.clone();
-        let routed = self.fire_owned(to, None, cx);
-        let routed = routed
-            .and_then(|has_moved| if has_moved { self.deliver_postponed(&id, cx) } else { Ok(()) });
+        let from = self.entities.get(&id).map(|entity| entity.state);
+        let fired = self.fire_owned(to, None, cx);
+        let routed = fired.and(from.map_or(Ok(()), |from| self.deliver_postponed(&id, from, cx)));
         routed.map_err(|error| error.context(MachineFailed(format!("{id:?}"))))
     }
 
-    /// `place` is the event's key, if it has been postponed before. True if the state has changed.
+    /// `place` is the event's key, if it has been postponed before.
     pub(super) fn fire_owned(
         &mut self,
         To { id, event }: To<I, E>,
         place: Option<u64>,
         cx: &mut EventContext,
-    ) -> Result<bool> {
-        let Some(entity) = self.entities.get_mut(&id) else { return Ok(false) };
+    ) -> Result<()> {
+        let Some(entity) = self.entities.get_mut(&id) else {
+            // Another handler of this event has evicted the machine.
+            let home = self.home();
+            unfinished::give_kept(&home.shared, home.route, Box::new(To { id, event }));
+            return Ok(());
+        };
         let (from, kind, table, mut event) = (entity.state, event.kind(), &self.table, Some(event));
         let fired = Self::fire(&self.current, &id, from, || {
-            table.fire(&mut entity.state, &mut entity.data, &mut event, cx)
+            let outcome = table.fire(&mut entity.state, &mut entity.data, &mut event, cx)?;
+            Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
         if let (Err(Refusal::Postponed), Some(event)) =
             (&fired, event.take_if(|_| matches!(fired, Err(Refusal::Postponed))))
         {
-            return self.postpone(To { id, event }, place, cx).map(|()| false);
+            return self.postpone(To { id, event }, place, cx);
         }
         self.home().route_counters.finished_later.raise();
         match (fired, event) {
             (Ok(outcome), _) => self.after_fire(&id, from, kind, outcome, false, cx),
-            (Err(Refusal::Failed(error)), _) => {
-                self.fail(&id, from, false, error, cx).map(|()| false)
-            }
-            (Err(_), event) => {
-                event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)).map(|()| false)
-            }
+            (Err(Refusal::Failed(error)), _) => self.fail(&id, from, false, error, cx),
+            (Err(_), event) => event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)),
+        }
+    }
+}
+
+/// How a machine has taken an event.
+#[derive(Clone, Copy, PartialEq)]
+enum Fired {
+    Entered { timeout: Option<Duration> },
+    Stayed,
+}
+
+impl Fired {
+    /// `timeout` may run the user's code, so call this where a hook's panic is caught.
+    #[inline]
+    fn new(outcome: Outcome, timeout: impl FnOnce() -> Option<Duration>) -> Self {
+        match outcome {
+            Outcome::Entered => Self::Entered { timeout: timeout() },
+            Outcome::Ignored => Self::Stayed,
         }
     }
 }

@@ -19,7 +19,8 @@ use crate::context::EventContext;
 ///
 /// # Panics
 ///
-/// In the router's own hooks and callbacks, all methods but [`current`](Self::current) panic.
+/// In the router's own hooks and callbacks, and inside the closure of [`with`](Self::with) or
+/// [`for_each`](Self::for_each), all methods but [`current`](Self::current) panic.
 #[derive_where(Clone, Default, Debug)]
 #[derive_where(skip_inner(Debug))]
 pub struct Machines<I, S: State, E: Event, D> {
@@ -114,10 +115,12 @@ where
     pub fn evict(&self, cx: &mut EventContext, id: &I) -> anyhow::Result<Option<(S, D)>> {
         let evicted = self.open(|own| {
             own.forget_lingering(id);
-            let ended = own.end(id, cx);
+            let ended = own.remove(id).map(|(id, state, data)| {
+                own.announce_end(&id, state, &data, cx).map(|()| (state, data))
+            });
             plan_look(&self.routing, own);
             ended
         });
-        Ok(evicted.transpose()?.flatten().map(|(_, state, data)| (state, data)))
+        evicted.flatten().transpose()
     }
 }

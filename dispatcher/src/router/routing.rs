@@ -146,6 +146,9 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             wake_up: None,
         });
         for (id, state, data, timeout) in mem::take(&mut self.restored) {
+            // The last one for an id counts: no id is both live and lingering.
+            self.remove(&id);
+            self.forget_lingering(&id);
             match self.table.is_final(state) {
                 true => self.let_linger(&id, state),
                 false => self.insert(&id, state, data, timeout),
@@ -160,7 +163,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
 
     /// Adds a machine, whose timeout has `left` or starts afresh.
     pub(super) fn insert(&mut self, id: &I, state: S, data: D, left: Option<Duration>) {
-        let _earlier = self.remove(id);
         self.ever_made += 1;
         let mut entity = Entity { state, data, deadline: None, number: self.ever_made, rare: None };
         let timeout =
@@ -216,13 +218,16 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         Some((id, entity.state, entity.data))
     }
 
-    /// Takes a machine out for good, and tells the listener.
-    pub(super) fn end(&mut self, id: &I, cx: &mut EventContext) -> Result<Option<(I, S, D)>> {
-        let Some((id, state, data)) = self.remove(id) else { return Ok(None) };
-        if let Some(on_change) = &mut self.on_change {
-            on_change(Change { id: &id, state, data: &data, timeout: None, is_gone: true }, cx)?;
-        }
-        Ok(Some((id, state, data)))
+    /// Tells the listener of a machine that has been taken out for good.
+    pub(super) fn announce_end(
+        &mut self,
+        id: &I,
+        state: S,
+        data: &D,
+        cx: &mut EventContext,
+    ) -> Result<()> {
+        let change = Change { id, state, data, timeout: None, is_gone: true };
+        self.on_change.as_mut().map_or(Ok(()), |on_change| on_change(change, cx))
     }
 
     pub(super) fn let_linger(&mut self, id: &I, state: S) {
