@@ -107,7 +107,12 @@ impl<K, T> Schedule<K, T> {
         };
         let replaced = merge(&mut self.rules.merge, older, task);
         cx.count_merged(1);
-        entry.is_repeat = false;
+        if mem::take(&mut entry.is_repeat)
+            && let Some(max_wait) = self.rules.debounce
+        {
+            // This is the first add since the run, so the maximum wait begins here.
+            entry.limit = entry.limit.min(cx.now() + max_wait.max(delay));
+        }
         let backing_off = entry.failures > 0 && is_queued;
         let new = match self.rules.debounce {
             Some(_) if backing_off => (cx.now() + delay).min(entry.limit).max(due),
