@@ -122,10 +122,15 @@ impl Meter {
         earlier.map_or(now, Time)
     }
 
-    /// Tells a worker's call that it has timed out.
-    pub(crate) fn time_out(&self, worker: usize) {
-        let slot = &self.slots()[worker];
-        slot.timed_out_at.store(slot.seen_at.load(SeqCst), SeqCst);
+    /// Tells a worker's call if it has run for `timeout`, and returns how long it has run.
+    pub(crate) fn enforce_timeout(&self, worker: usize, timeout: Duration) -> Duration {
+        let now = self.life.now();
+        // Read once, since the worker may be in its next call by the time of the store.
+        let seen_at = self.observe(worker, now);
+        if now - seen_at >= timeout {
+            self.slots()[worker].timed_out_at.store(seen_at.0, SeqCst);
+        }
+        now - seen_at
     }
 
     /// Whether the call that a worker is in has timed out.

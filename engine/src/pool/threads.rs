@@ -72,11 +72,23 @@ pub struct State<P: Plan> {
     /// How many workers are in a turn, and how many spare threads have been spawned.
     in_turns: usize,
     spares: usize,
+    /// The workers whose call has passed a timeout of the plan's own, and how long that call had run
+    /// when this was first seen.
+    timed_out: Vec<(usize, Duration)>,
 }
 
 impl<P: Plan> State<P> {
     pub(super) fn has_work(&self) -> bool {
         self.plan.has_work(&self.cx)
+    }
+
+    /// How long a worker's call, which has run for `elapsed`, has been past a timeout.
+    fn overdue_by(&mut self, worker: usize, call: u64, elapsed: Duration) -> Duration {
+        let seen = self.timed_out.iter().find(|(other, _)| *other == worker).map(|&(_, at)| at);
+        if seen.is_none() && self.plan.has_timed_out(call) {
+            self.timed_out.push((worker, elapsed));
+        }
+        elapsed.saturating_sub(seen.unwrap_or(Duration::MAX).min(self.cx.settings.run_timeout))
     }
 
     pub(super) fn status(&self, now: Time) -> EngineStatus {
@@ -97,6 +109,7 @@ impl<P: Plan> Pool<P> {
             limiter: Limiter::default(),
             in_turns: 0,
             spares: 0,
+            timed_out: Vec::new(),
         };
         let (wake, has_news, hasher, config) = Default::default();
         Self { parts, state: Mutex::new(state).into(), wake, has_news, hasher, config }
@@ -208,7 +221,9 @@ impl<P: Plan> Pool<P> {
             if !cx.has_reached(limiter.next_time(rate)) || !plan.begin(turn, cx) {
                 break;
             }
-            rate.into_iter().for_each(|rate| limiter.start(rate, cx.now()));
+            if let Some(rate) = rate.filter(|_| cx.call != OTHER_CALL) {
+                limiter.start(rate, cx.now());
+            }
             *in_turns += 1;
             busy.get_or_insert_with(|| worker.stopwatch.enter(&self.parts.meter));
             worker.stopwatch.set_call(cx.call);
@@ -221,8 +236,9 @@ impl<P: Plan> Pool<P> {
             }
             turns += 1;
             state = self.lock();
-            let State { plan, cx, in_turns, .. } = &mut *state;
+            let State { plan, cx, in_turns, timed_out, .. } = &mut *state;
             *in_turns -= 1;
+            timed_out.retain(|&(other, _)| other != worker.index);
             cx.stuck.retain(|&stuck| stuck != worker.index);
             mem::take(&mut worker.times).add_to(&mut cx.stats);
             cx.stats.failed += mem::take(&mut worker.failed);
@@ -281,13 +297,9 @@ impl<P: Plan> Executor for Pool<P> {
         };
         let settings = state.cx.settings;
         for (worker, call) in meter.calls().filter(|&(_, call)| call != OTHER_CALL) {
-            let elapsed = meter.elapsed_in_call(worker);
-            if elapsed >= settings.run_timeout {
-                meter.time_out(worker);
-            }
+            let elapsed = meter.enforce_timeout(worker, settings.run_timeout);
             // A call that heeds its timeout has returned by then.
-            let is_stuck = elapsed >= settings.run_timeout.saturating_add(TIME_TO_GIVE_UP)
-                || (elapsed >= TIME_TO_GIVE_UP && state.plan.has_timed_out(call));
+            let is_stuck = state.overdue_by(worker, call, elapsed) >= TIME_TO_GIVE_UP;
             if !is_stuck || state.cx.stuck.contains(&worker) || life.is_halted() {
                 continue;
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use creel_core::{
     Cause, InvalidSetting, Retry, RetryPolicy, Time, catch_panic, chain_text, log_warn,
 };
-use creel_engine::{EngineStatus, Plan, Stage, Worker};
+use creel_engine::{EngineStatus, OTHER_CALL, Plan, Stage, Worker};
 use derive_where::derive_where;
 
 use super::schedule::{Context, Processor, Schedule};
@@ -134,6 +134,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn begin(&mut self, turn: &mut DelayTurn<K, T>, cx: &mut Context<K, T>) -> bool {
         let Some(slot) = self.choose(cx) else {
             // An empty turn lets others have the lock while many deadlines are moved.
+            cx.set_call(OTHER_CALL);
             return self.entries.queued() > 0
                 && Self::is_due(self.paused, self.horizon, self.entries.next_time(), cx);
         };
