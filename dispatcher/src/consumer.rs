@@ -66,9 +66,10 @@ impl Consumer {
             self.pulled = 0;
             if now.is_some() || shared.has_news.load(Acquire) {
                 // Timers get a share that grows with a flood, and posters the lock again after a while.
+                let queued = (cursor.tail - cursor.done) as usize;
                 self.pulled = cursor.pull(|inbox| {
-                    now.into_iter()
-                        .for_each(|now| inbox.queue_due_timers(now, 1024 + 2 * inbox.batch.len));
+                    let share = 1024 + 2 * (queued + inbox.batch.len);
+                    now.into_iter().for_each(|now| inbox.queue_due_timers(now, share));
                 });
                 shared.parts.life.notify_room();
             }
