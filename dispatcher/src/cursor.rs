@@ -247,6 +247,17 @@ impl Cursor {
         let mut inbox = self.shared.inbox.lock();
         inbox.batch.shrink();
         crate::batch::shrink(&mut inbox.notes);
+        crate::batch::shrink(&mut inbox.new_locals);
+        if self.locals.last().is_some_and(Option::is_none) {
+            let (ever_used, free) = &mut inbox.local_indices;
+            free.sort_unstable();
+            while free.pop_if(|index| *index + 1 == *ever_used).is_some() {
+                *ever_used -= 1;
+            }
+            free.shrink_to_fit();
+            self.locals.truncate(*ever_used);
+            self.locals.shrink_to_fit();
+        }
         drop(inbox);
         self.shared.backlog.lock().queue.shrink();
         self.follow_ups.shrink();
