@@ -237,7 +237,7 @@ impl<K: Key, T: Send + 'static> DelayHandle<K, T> {
         self.0.read(|plan| plan.processors.iter().map(|(_, key, _)| key.clone()).collect())
     }
 
-    /// Waits until nothing is pending or running.
+    /// Waits until nothing is pending or running. A task that waits to run again is pending.
     ///
     /// It is an error in one of the engine's own callbacks, before start, and if work is unfinished.
     /// In another engine's callback it waits, unless that would close a cycle.
