@@ -1,5 +1,6 @@
 //! Cost follows the work. Memory is counted for the whole process, so a test of it has its own.
 
+use creel::engine::{Config, Engine, Plan, PlanContext, Settings, Time, Worker};
 use creel::{AsyncDispatcher, DelayEngine, ExecuteEngine, LivelinessMonitor, Scheduler};
 
 use crate::common::{eventually, in_own_process, started};
@@ -98,4 +99,29 @@ fn a_status_that_is_read_in_parts_misses_no_group() {
     let _sim = simulated(scheduler);
     (0..1000).for_each(|group| drop(jobs.submit(&group.to_string(), |_| Ok(())).unwrap()));
     assert_eq!((jobs.status().groups.len(), jobs.groups().len()), (1000, 1000));
+}
+
+#[test]
+fn each_engine_hashes_keys_with_a_seed_of_its_own() {
+    struct Idle;
+    impl Plan for Idle {
+        type Item = ();
+        type Turn = ();
+        type Callbacks = ();
+
+        fn next_time(&self) -> Time {
+            Time::NEVER
+        }
+        fn begin(&mut self, (): &mut (), _: &mut PlanContext<()>) -> bool {
+            false
+        }
+        fn run((): &mut (), (): &(), _: &mut Worker<'_>) {}
+        fn end(&mut self, (): &mut (), _: &mut PlanContext<()>) {}
+        fn take_unfinished(&mut self, _: &mut PlanContext<()>) {}
+    }
+    let hashes = || {
+        let engine = Engine::new("idle", Idle, Config::new(Settings::new(1, 1), ()));
+        format!("{:?}", [1, 2, 3].map(|key| engine.handle().hash(&key)))
+    };
+    assert_ne!(hashes(), hashes());
 }
