@@ -241,7 +241,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn has_work(&self, _: &Context<K, T>) -> bool {
         match self.horizon {
             Some(_) => self.entries.len() > self.entries.queued() || self.next_time() == Time::ZERO,
-            None => self.entries.len() > 0,
+            None => !self.entries.is_empty(),
         }
     }
 
