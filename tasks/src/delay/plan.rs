@@ -7,7 +7,7 @@ use std::time::Duration;
 use creel_core::{
     Cause, Facts, InvalidSetting, Retry, RetryPolicy, Time, catch_panic, chain_text, log_warn,
 };
-use creel_engine::{EngineStatus, Plan, Stage, Worker};
+use creel_engine::{EngineStatus, OTHER_CALL, Plan, Stage, Worker};
 use derive_where::derive_where;
 
 use super::schedule::{Context, Processor, Schedule};
@@ -131,6 +131,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn begin(&mut self, turn: &mut DelayTurn<K, T>, cx: &mut Context<K, T>) -> bool {
         let Some(slot) = self.choose(cx) else {
             // An empty turn lets others have the lock while many deadlines are moved.
+            cx.set_call(OTHER_CALL);
             return self.entries.queued() > 0
                 && Self::is_due(self.paused, self.horizon, self.entries.next_time(), cx);
         };
@@ -239,7 +240,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
     fn has_work(&self, _: &Context<K, T>) -> bool {
         match self.horizon {
             Some(_) => self.entries.len() > self.entries.queued() || self.next_time() == Time::ZERO,
-            None => self.entries.len() > 0,
+            None => !self.entries.is_empty(),
         }
     }
 
