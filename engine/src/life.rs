@@ -37,6 +37,10 @@ pub struct Life {
     /// The tree's time when the engine started, which is zero on the engine's own clock, and the sum
     /// of the tree's pauses then.
     started: OnceLock<(Time, Duration)>,
+    /// On the tree's clock: when a thread of the engine fell asleep, and when it plans to wake. After a
+    /// pause, a submitter may read the clock before that thread has noticed anything.
+    asleep_since: AtomicU64,
+    planned_wake: AtomicU64,
     stage: AtomicU8,
     /// Workers have to look up from their work: see [`needs_attention`](Self::needs_attention).
     attention: AtomicU8,
@@ -56,6 +60,8 @@ impl Life {
         Self {
             identity,
             started: OnceLock::new(),
+            asleep_since: AtomicU64::new(0),
+            planned_wake: AtomicU64::new(Time::NEVER.0),
             stage: AtomicU8::new(Stage::Open as u8),
             attention: AtomicU8::new(0),
             return_by: AtomicU64::new(Time::NEVER.0),
@@ -96,7 +102,8 @@ impl Life {
         self.started.get().map_or(Time::NEVER, |&(started, _)| started + time.elapsed())
     }
 
-    /// The engine's time, with and without pauses.
+    /// The engine's time, with and without pauses. Call it on the engine's only thread, or under the
+    /// lock that its threads sleep with.
     #[inline]
     pub fn moment(&self) -> Moment {
         let is_simulated = self.identity.is_simulated();
@@ -106,6 +113,8 @@ impl Life {
             return Moment { is_simulated, ..Moment::default() };
         };
         let tree_time = runtime.now();
+        let (asleep, planned) = (self.asleep_since.load(Relaxed), self.planned_wake.load(Relaxed));
+        runtime.pauses.note_wake(Time(asleep), Time(planned), tree_time);
         let (now, paused) = (tree_time - started, runtime.pauses.total(tree_time) - paused_before);
         Moment {
             now: Time::ZERO + now,
@@ -122,7 +131,10 @@ impl Life {
             return wake.wait(lock);
         };
         let asleep = runtime.now();
+        self.asleep_since.store(asleep.0, Relaxed);
+        self.planned_wake.store(planned.max(asleep).0, Relaxed);
         wake.wait_until(lock, deadline);
+        self.planned_wake.store(Time::NEVER.0, Relaxed);
         runtime.pauses.note_wake(asleep, planned.max(asleep), runtime.now());
     }
 
