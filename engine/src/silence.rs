@@ -95,8 +95,14 @@ impl Silence {
 
     /// The queues have handled all that was on its way at the time that they were asked about.
     pub fn caught_up(&mut self, asked: Time) {
-        self.asked.take_if(|(own, _)| *own == asked);
-        self.heard_until = self.heard_until.max(Some(asked));
+        if self.asked.take_if(|(own, _)| *own == asked).is_some() {
+            self.heard_until = self.heard_until.max(Some(asked));
+        }
+    }
+
+    /// One more queue may hold signs of life, so the answer that is awaited no longer counts.
+    pub fn ask_again(&mut self) {
+        self.asked = None;
     }
 
     /// A stop has been requested.

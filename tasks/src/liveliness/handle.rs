@@ -37,7 +37,7 @@ impl<K: Key> LivelinessHandle<K> {
         let admitted = self.0.admit(type_name::<K>(), key, wait, |key, admission| {
             self.0.update(|plan, cx| {
                 let slot = plan.keys.find(hash, |other| *other == key);
-                plan.sources.note_caller(&self.0, slot.is_some());
+                plan.note_caller(&self.0, slot.is_some());
                 let checked = match slot {
                     Some(_) => admission.check_stage(),
                     None => admission.check(cx.pending() as usize, 1),
@@ -69,7 +69,7 @@ impl<K: Key> LivelinessHandle<K> {
         let hash = self.0.hash(key);
         let find = |plan: &Watchlist<K>| plan.keys.find(hash, |other| other.borrow() == key);
         self.0.update(|plan, cx| {
-            plan.sources.note_caller(&self.0, true);
+            plan.note_caller(&self.0, true);
             find(plan).map(|slot| plan.ping(slot, cx)).is_some()
         })
     }

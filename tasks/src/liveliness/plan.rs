@@ -28,7 +28,7 @@ pub(super) struct Callbacks<K: Key> {
 pub(super) struct Watchlist<K> {
     /// Each with what registered it.
     pub(super) keys: Timetable<K, Cause>,
-    pub(super) sources: Sources,
+    sources: Sources,
     silence: Silence,
     interval: Duration,
 }
@@ -74,6 +74,16 @@ impl<K> Watchlist<K> {
         self.keys.set_due(slot, self.silence.deadline(cx.moment(), self.interval));
         cx.count_accepted(1);
         cx.count_merged(1);
+    }
+
+    #[inline]
+    pub(super) fn note_caller(&mut self, monitor: &EngineHandle<Self>, is_ping: bool)
+    where
+        K: Key,
+    {
+        if self.sources.note_caller(monitor, is_ping) {
+            self.silence.ask_again();
+        }
     }
 
     pub(super) fn cancel(&mut self, slot: u32, cx: &mut PlanContext<()>) -> K {

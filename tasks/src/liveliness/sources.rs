@@ -16,15 +16,19 @@ pub(super) struct Sources {
 }
 
 impl Sources {
+    /// True if the caller is a handler of a dispatcher that was not known.
     #[inline]
-    pub(super) fn note_caller(&mut self, monitor: &EngineHandle<impl Plan>, is_ping: bool) {
+    pub(super) fn note_caller(&mut self, monitor: &EngineHandle<impl Plan>, is_ping: bool) -> bool {
         self.has_heard |= is_ping;
         if let Some(Duty::Worker(worker)) = Role::duty()
             && self.last_engine.replace(worker.engine) != Some(worker.engine)
             && let Some(queue) = monitor.callers_queue()
+            && !self.known.iter().any(|other| other.ptr_eq(&queue))
         {
-            self.known.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&queue));
+            self.known.retain(|other| other.strong_count() > 0);
             self.known.push(queue);
+            return true;
         }
+        false
     }
 }
