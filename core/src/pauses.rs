@@ -51,7 +51,7 @@ impl Pauses {
         *counted_until = now.max(*counted_until);
     }
 
-    /// The watchdog goes to sleep until this sample or, with `Time::NEVER`, has woken.
+    /// The watchdog plans to call this again by then or, with `Time::NEVER`, takes no more samples.
     pub fn plan_sample(&self, planned: Time, now: Time) {
         self.total(now);
         self.next_sample.store(planned.0, SeqCst);

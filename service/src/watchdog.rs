@@ -13,6 +13,8 @@ use crate::tree::{Member, Tree};
 use crate::{runner, threads};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(25);
+/// If the watchdog is awake for longer than this, the process has been frozen in the middle of a round.
+const LONGEST_ROUND: Duration = Duration::from_millis(100);
 /// A hook that takes this long is logged.
 const SLOW_HOOK: Duration = Duration::from_secs(10);
 /// Beyond so many runners, another is added only if no operation has ended for [`STALL`]. So
@@ -49,7 +51,7 @@ fn watch(tree: &Arc<Tree>) {
             return;
         }
         let now = runtime.now();
-        runtime.pauses.plan_sample(Time::NEVER, now);
+        runtime.pauses.plan_sample(now + LONGEST_ROUND, now);
         agenda.issue_due_rebuilds(now);
         let (stuck, next_warning) = look_at_steps(&mut agenda, runtime.deadline_now());
         let runner_due = runner_due(&agenda).max(next_runner);
@@ -71,10 +73,8 @@ fn watch(tree: &Arc<Tree>) {
         if runtime.is_busy() {
             next_sample = next_sample.min(now + SAMPLE_EVERY);
         }
-        if next_sample != Time::NEVER {
-            let now = runtime.now();
-            runtime.pauses.plan_sample(next_sample.max(now), now);
-        }
+        let round_end = runtime.now();
+        runtime.pauses.plan_sample(next_sample.max(round_end), round_end);
         let next = next_rebuild.min(next_sample).min(runner_due).min(now + next_warning);
         watch.sleep(
             [runtime.deadline_instant(deadline), runtime.instant(next)].into_iter().flatten().min(),
