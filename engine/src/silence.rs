@@ -30,7 +30,8 @@ pub struct Silence {
     last_look: Moment,
     /// Signs of life from before this time have all been heard.
     heard_until: Option<Time>,
-    /// The time that the queues have been asked about, and when to stop waiting for their answer.
+    /// The time that the queues have been asked about, and the awake time at which to stop waiting
+    /// for their answer.
     asked: Option<(Time, Time)>,
     is_stopped: bool,
 }
@@ -60,7 +61,7 @@ impl Silence {
         } else if self.has_passed(first) {
             Time::ZERO
         } else if let Some((_, gives_up)) = self.asked {
-            gives_up
+            gives_up + (now - awake)
         } else if is_simulated {
             first + (now - awake)
         } else {
@@ -71,7 +72,7 @@ impl Silence {
     /// The watcher is awake.
     pub fn look(&mut self, moment: Moment) {
         self.last_look = moment;
-        if let Some((asked, _)) = self.asked.filter(|&(_, gives_up)| gives_up <= moment.now) {
+        if let Some((asked, _)) = self.asked.filter(|&(_, gives_up)| gives_up <= moment.awake) {
             self.caught_up(asked);
         }
     }
@@ -89,8 +90,8 @@ impl Silence {
     /// A deadline has come. Returns the time to ask the queues about, unless they are being asked.
     /// Their answer is awaited for `patience` at most.
     pub fn ask(&mut self, patience: Duration) -> Option<Time> {
-        let Moment { now, awake, .. } = self.last_look;
-        self.asked.is_none().then(|| self.asked.insert((awake, now + patience)).0)
+        let awake = self.last_look.awake;
+        self.asked.is_none().then(|| self.asked.insert((awake, awake + patience)).0)
     }
 
     /// The queues have handled all that was on its way at the time that they were asked about.

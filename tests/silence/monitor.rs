@@ -8,10 +8,10 @@ use creel::{AsyncDispatcher, CompositeService, LivelinessHandle, LivelinessMonit
 use crate::common::{Hold, Log, started};
 use crate::support::{INTERVAL, Stall, outlast_intervals};
 
-struct Ping(u32);
+pub(crate) struct Ping(pub(crate) u32);
 
 /// A dispatcher that pings, and a monitor with nodes 1 and 2, which an outsider has registered.
-fn registered_from_outside() -> (CompositeService, creel::DispatcherHandle, Log) {
+pub(crate) fn registered_from_outside() -> (CompositeService, creel::DispatcherHandle, Log) {
     let (dispatcher, log) = (AsyncDispatcher::new("events"), Log::new());
     let (losses, pings) = (log.clone(), log.clone());
     let monitor = LivelinessMonitor::builder("nodes", 5 * INTERVAL)

@@ -4,6 +4,7 @@ use std::process::{self, Command};
 use std::time::Duration;
 
 use crate::common::{Hold, PATIENCE, in_own_process, started};
+use crate::monitor::{Ping, registered_from_outside};
 use crate::support::*;
 
 for_both_watchers!(
@@ -47,5 +48,22 @@ fn a_key_can_be_heard_again_after_a_freeze_in_a_handler(watcher: Watcher) {
         hold.reached();
         freeze();
         hold.release();
+    });
+}
+
+#[test]
+fn a_freeze_does_not_use_up_a_monitors_wait_for_a_first_ping() {
+    in_own_process(&[], || {
+        let ((root, events, log), hold) = (registered_from_outside(), Hold::new());
+        events.post(Stall(hold.clone())).unwrap();
+        events.post(Ping(1)).unwrap();
+        let tree = started(root);
+        outlast_intervals(7);
+        freeze();
+        outlast_intervals(1);
+        hold.release();
+        let entries = log.wait_until(|entries| entries.len() == 3);
+        assert_eq!(entries, ["ping 1: true", "lost 2", "lost 1"]);
+        tree.stop().unwrap();
     });
 }
