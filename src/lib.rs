@@ -152,6 +152,7 @@
 //! | `serde` | `Serialize` for [`Status`] |
 //! | `metrics` | `creel::metrics`, which publishes a status through the `metrics` crate |
 //! | `testkit` | `creel::testkit`: a tree on one thread and a manual clock, and a recorder |
+//! | `tracing` | a submission's span reaches its callback, and creel's warnings have fields |
 
 pub mod engine;
 #[cfg(feature = "metrics")]
@@ -194,6 +195,8 @@ pub use creel_testkit as testkit;
 mod manual {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/async.md")]
+    mod async_edges {}
     #[doc = include_str!("../docs/dispatcher.md")]
     mod dispatcher {}
     #[doc = include_str!("../docs/engines.md")]

@@ -2,12 +2,14 @@
 
 mod delay;
 mod dispatch;
+mod edge;
 mod execute;
 mod harness;
 mod machines;
 mod programs;
 mod scheduler;
 mod services;
+mod spans;
 mod sweep;
 mod testkit;
 mod timers;
@@ -87,6 +89,8 @@ fn rows(hadoop: &Hadoop) -> Vec<Row> {
         scheduler(),
         testkit(),
         sweep(),
+        edge(),
+        spans(),
         programs(),
     ];
     areas.into_iter().flatten().collect()

@@ -13,10 +13,24 @@ use crate::shared::Shared;
 /// How many generations of follow-ups are waited for. A cascade may go on for ever.
 const GENERATIONS: u32 = 32;
 
-/// Goes on to the queued events once the posters that were waiting for room have got in.
-struct AfterWaiters(Arc<Shared>, DropGuard);
+/// When it is dropped, has the guard kept until the queued events have been handled.
+struct ThenQueue(Arc<Shared>, DropGuard);
 
-impl Drop for AfterWaiters {
+/// When it is dropped, has the guard kept until the events that wait for a successor, and their
+/// follow-ups, have been handled.
+struct ThenHeld(Arc<Shared>, DropGuard);
+
+impl Drop for ThenHeld {
+    fn drop(&mut self) {
+        let Self(shared, guard) = self;
+        let mut inbox = shared.inbox.lock();
+        if inbox.holds.len > 0 && !shared.parts.life.is_halted() {
+            inbox.holds.keep_for_events(Arc::new(ThenQueue(shared.clone(), guard.clone())));
+        }
+    }
+}
+
+impl Drop for ThenQueue {
     fn drop(&mut self) {
         let Self(shared, guard) = self;
         let mut inbox = shared.inbox.lock();
@@ -50,7 +64,8 @@ fn round(is_over: Arc<AtomicBool>, left: u32, guard: DropGuard) -> Control {
 
 impl EventQueue for Shared {
     fn keep_until_caught_up(self: Arc<Self>, guard: DropGuard) {
-        let after_waiters: DropGuard = Arc::new(AfterWaiters(self.clone(), guard));
-        self.parts.gate.keep_for_waiters(&after_waiters);
+        let then_held = Arc::new(ThenHeld(self.clone(), guard));
+        let then_queue: DropGuard = Arc::new(ThenQueue(self.clone(), then_held));
+        self.parts.gate.keep_for_waiters(&then_queue);
     }
 }

@@ -168,11 +168,12 @@ impl Consumer {
         }
     }
 
-    /// In a control: whether no event is queued behind it, and no poster waits for room.
+    /// In a control: whether no event is queued behind it or held, and no poster waits for room.
     pub(crate) fn has_caught_up(&self, shared: &Shared) -> bool {
         // In this order: a poster leaves the line only after its event is in the inbox.
         shared.parts.gate.waiting_for_room() == 0
             && shared.inbox.lock().batch.len == 0
+            && self.cx.cursor.held == 0
             && self.cx.cursor.done + 1 == self.cx.cursor.tail
     }
 
@@ -339,6 +340,7 @@ impl Consumer {
                 shared.parts.life.notify_room();
             }
         }
+        let _spent = shared.inbox.lock().holds.take_spent_guards();
         shared.parts.life.notify_room();
     }
 

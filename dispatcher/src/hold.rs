@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 
-use creel_core::{Cause, Owner};
+use creel_core::{Cause, DropGuard, Owner};
 
 /// Names the hold of one supervisor.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,6 +39,8 @@ pub(crate) struct Holds {
     /// How many events have ever been held, and how many are now.
     pub(crate) ever_held: u64,
     pub(crate) len: usize,
+    /// Each is kept until so many of the first events that were ever held have been let go.
+    guards: Vec<(u64, DropGuard)>,
 }
 
 impl Holds {
@@ -82,6 +84,19 @@ impl Holds {
         self.all
             .values()
             .filter(move |hold| hold.events.front().is_some_and(|first| first.number < count))
+    }
+
+    /// Keeps `guard` until the events that are held now have been let go.
+    pub(crate) fn keep_for_events(&mut self, guard: DropGuard) {
+        self.guards.push((self.ever_held, guard));
+    }
+
+    /// The guards whose events have been let go, to be dropped outside the inbox's lock.
+    pub(crate) fn take_spent_guards(&mut self) -> Vec<(u64, DropGuard)> {
+        let is_spent =
+            |&(count, _): &(u64, DropGuard)| self.with_any_of_first(count).next().is_none();
+        let spent = self.guards.partition_point(is_spent);
+        self.guards.drain(..spent).collect()
     }
 
     /// Takes all events out, in order.

@@ -49,6 +49,7 @@ pub(crate) fn hand_over_events(shared: &Shared, callbacks: &OnUnfinished) {
         inbox.routes[*route as usize].reported += 1;
         inbox.has_handed_over = true;
     }
+    let _spent = inbox.holds.take_spent_guards();
     drop(inbox);
     kept.into_iter().for_each(|(_, event)| give(shared, event, callbacks));
     // A cancelled timer has taken up room too, and reaches no callback that would announce it.

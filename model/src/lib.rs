@@ -5,7 +5,7 @@
 //! The same values repeat a run exactly.
 //!
 //! The clock stands still, so a lost wake-up is a deadlock. For the same reason nothing that needs
-//! time to pass is checked: timers, deadlines, samples, and a blocked submitter's nap. Atomics are
+//! time to pass is checked: timers, deadlines, samples, and a blocked thread's time of holding out for more room. Atomics are
 //! all sequentially consistent, so an ordering that is too weak goes unseen too.
 
 #![cfg(test)]

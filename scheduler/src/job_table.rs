@@ -9,7 +9,7 @@ use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Time};
 use creel_engine::{PlanContext, Stage, Stats};
 
-use crate::group::{GroupLimits, Groups, Rank};
+use crate::group::{Group, GroupLimits, Groups, Rank};
 use crate::id::{JobId, JobInfo};
 use crate::id_map::IdMap;
 use crate::job_shared::{AttemptResult, JobShared};
@@ -332,6 +332,11 @@ impl JobTable {
             self.count(group, |stats| stats.failed += 1);
         }
         if has_ended {
+            // Once the job has been submitted again, it would otherwise run after those behind it.
+            let Group { limits, queue, .. } = &self.groups.table[group];
+            let keeps_order = is_unfinished && limits.max_running == 1;
+            let behind: Vec<_> = queue.iter().take_while(|_| keeps_order).collect();
+            behind.into_iter().for_each(|(_, later)| self.leave_unfinished(later));
             return self.remove(number);
         }
         let entry = self.entry(number);

@@ -70,7 +70,7 @@ impl Plan for Queue {
         self.enter(Method::Begin);
         turn.item = self.items.pop_front();
         turn.panics = self.is_to_panic_in(Method::Run);
-        cx.set_call(turn.item.map_or(0, |(item, ..)| item.into()));
+        cx.set_call(turn.item.as_ref().map_or(0, |&(item, ..)| item.into()));
         true
     }
 

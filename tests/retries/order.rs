@@ -51,9 +51,9 @@ fn cancelling_a_job_in_its_backoff_lets_the_next_start() {
 }
 
 #[test]
-fn a_stop_makes_last_attempts_in_order_and_goes_on_past_a_job_that_is_left_undone() {
+fn a_stop_makes_last_attempts_in_order_and_does_not_go_past_a_job_that_is_left_undone() {
     let (sim, _, done) = submitted(1, 0);
     sim.run_until_idle();
     sim.stop().unwrap_err();
-    assert_eq!(done.entries(), ["create", "delete"]);
+    assert_eq!(done.entries(), ["create"]);
 }

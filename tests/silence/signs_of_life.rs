@@ -1,5 +1,8 @@
 //! An expiry does not overtake a sign of life that is on its way.
 
+use creel::testkit::Simulation;
+use creel::{DispatcherHandle, Service, ServiceContext, Supervisor};
+
 use crate::common::{Hold, background, eventually, started};
 use crate::support::*;
 
@@ -7,6 +10,7 @@ for_both_watchers!(
     a_heartbeat_behind_a_stalled_handler_counts,
     a_heartbeat_that_is_a_late_follow_up_counts,
     a_heartbeat_that_waits_for_room_counts,
+    a_heartbeat_that_waits_for_a_successor_counts,
 );
 
 /// Each event is posted before the start, and so before any deadline.
@@ -51,4 +55,31 @@ fn a_heartbeat_that_waits_for_room_counts(watcher: Watcher) {
     let entries = log.wait_until(|entries| entries.len() >= CAPACITY + 4);
     assert_eq!(entries[CAPACITY + 2..], ["lost 2", "lost 1"]);
     tree.stop().unwrap();
+}
+
+/// Passes a node's heartbeat on, and fails on `None`.
+struct Gateway(DispatcherHandle);
+
+impl Service for Gateway {
+    fn init(&mut self, _: &ServiceContext) -> anyhow::Result<()> {
+        self.0.on(|node: &Option<u32>, cx| match node {
+            Some(node) => Ok(cx.post(beat(*node))?),
+            None => anyhow::bail!("a malformed packet"),
+        });
+        Ok(())
+    }
+}
+
+fn a_heartbeat_that_waits_for_a_successor_counts(watcher: Watcher) {
+    let Daemon { root, events, log } = daemon(watcher, INTERVAL);
+    let own = events.clone();
+    let supervisor = Supervisor::new("supervisor", move || Gateway(own.clone()));
+    let sim = Simulation::new(root.with(supervisor.backoff(20 * INTERVAL, 20 * INTERVAL)))
+        .started()
+        .unwrap();
+    events.post_all([Some(1u32), Some(2)]).unwrap();
+    sim.run_until_idle();
+    events.post_all([None, Some(1u32)]).unwrap();
+    sim.advance(30 * INTERVAL);
+    assert_second_beat_counted(&log);
 }
