@@ -61,6 +61,10 @@ fn a_heartbeat_that_waits_for_room_counts(watcher: Watcher) {
 struct Gateway(DispatcherHandle);
 
 impl Service for Gateway {
+    fn name(&self) -> &str {
+        "gateway"
+    }
+
     fn init(&mut self, _: &ServiceContext) -> anyhow::Result<()> {
         self.0.on(|node: &Option<u32>, cx| match node {
             Some(node) => Ok(cx.post(beat(*node))?),

@@ -21,7 +21,7 @@ use workloads::Workload;
 
 const BARE: &str = "bare loop";
 /// The size of the bounded peers, which is creel's default.
-const CAPACITY: usize = 65_536;
+pub const CAPACITY: usize = 65_536;
 
 /// A running dispatcher on default settings, with the handlers that `register` gives it.
 pub fn dispatcher<R>(

@@ -16,6 +16,10 @@ pub const CASES: &[(&str, u32, Case)] = &[
 struct Lender(mpsc::Sender<ServiceContext>);
 
 impl Service for Lender {
+    fn name(&self) -> &str {
+        "lender"
+    }
+
     fn start(&mut self, cx: &ServiceContext) -> Result<()> {
         Ok(self.0.send(cx.clone())?)
     }
