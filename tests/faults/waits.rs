@@ -229,7 +229,11 @@ fn a_hand_over_that_finds_only_a_cancelled_timer_wakes_the_handler_that_waits_fo
     let holds = [Hold::new(), Hold::new()];
     let [in_full, in_posting] = holds.clone();
     // The first event leads to the second, and the timer is queued behind that one.
-    events.on(|_: &u8, cx| Ok(cx.post(())?));
+    let (set, timer) = std::sync::mpsc::channel();
+    events.on(move |_: &u8, cx| {
+        set.send(cx.post_after((), Duration::ZERO)?)?;
+        Ok(cx.post(())?)
+    });
     events.on(move |(): &(), _| {
         in_full.here();
         Ok(())
@@ -240,11 +244,10 @@ fn a_hand_over_that_finds_only_a_cancelled_timer_wakes_the_handler_that_waits_fo
     });
     events.post(0_u8).unwrap();
     posts.post(()).unwrap();
-    // It keeps its place in the queue after the cancel.
-    let timer = events.post_after((), Duration::ZERO).unwrap();
     let tree = started(patient().with(full).with(posting).with(HeldInDrain(drain.clone())));
     holds.iter().for_each(Hold::reached);
-    assert!(timer.cancel());
+    // It keeps its place in the queue after the cancel.
+    assert!(timer.try_recv().unwrap().cancel());
 
     tree.request_stop_now();
     holds[0].release();

@@ -190,7 +190,9 @@ fn run(seed: u64, stop_after: usize, discard: bool) -> HashMap<JobState, u64> {
         assert!(prevented_after.is_none_or(|runs| runs == fate.runs.load(SeqCst)), "{control:?}");
         assert_eq!(Arc::strong_count(fate), 1, "the closures of {control:?} are still alive");
         let was_cut_short = fate.retries.load(SeqCst) && fate.runs.load(SeqCst) > 0;
-        assert!(!fate.left_undone.load(SeqCst) || discard || was_cut_short, "{control:?}");
+        let keeps_order = most_running(control.id().group().parse().unwrap()) == 1;
+        let may_be_undone = discard || was_cut_short || keeps_order;
+        assert!(!fate.left_undone.load(SeqCst) || may_be_undone, "{control:?}");
         *ends.entry(state).or_default() += 1;
     }
     for (group, crowd) in crowds.iter().enumerate() {

@@ -47,6 +47,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             let outcome = table.fire_ref(&mut entity.state, &mut entity.data, event, cx)?;
             Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
+        self.counts.settle(self.home.as_ref(), &mut entity.state, from, fired.is_ok());
         match fired {
             // The usual case, without another look-up.
             Ok(outcome)
@@ -55,8 +56,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                     && self.on_change.is_none()
                     && !table.is_final(entity.state) =>
             {
-                let to = entity.state;
-                self.counts.change(self.home.as_ref(), Some(from), Some(to));
                 if let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
@@ -75,9 +74,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                 is_new.then(|| self.remove(id));
                 self.late(id, event, Some(from), cx).map(|()| Left::Nothing)
             }
-            Err(Refusal::Failed(error)) => {
-                self.fail(id, from, is_new, error, cx).map(|()| Left::Nothing)
-            }
+            Err(Refusal::Failed(error)) => self.fail(id, is_new, error, cx).map(|()| Left::Nothing),
             Ok(outcome) => {
                 let recorded = self.after_fire(id, from, event.kind(), outcome, is_new, cx);
                 recorded.and(self.deliver_postponed(id, from, cx)).map(|()| Left::Nothing)
@@ -133,7 +130,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     ) -> Result<()> {
         let Some(entity) = self.entities.get_mut(id) else { return Ok(()) };
         let to = entity.state;
-        self.counts.change(self.home.as_ref(), Some(from), Some(to));
         if let Fired::Entered { timeout } = outcome {
             Self::set_timeout(
                 &mut self.timeouts,
@@ -177,20 +173,17 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         (self.on_late)(Late { id, event, state }, cx)
     }
 
-    /// A hook of a machine that was in state `from` has failed.
+    /// A hook of a machine has failed.
     #[cold]
     pub(super) fn fail(
         &mut self,
         id: &I,
-        from: S,
         is_new: bool,
         error: anyhow::Error,
         cx: &mut EventContext,
     ) -> Result<()> {
         let logs_failures = self.home().logs_failures;
         let Some(entity) = self.entities.get_mut(id) else { return Err(error) };
-        // A table's listener may have panicked after the change of state.
-        entity.state = from;
         if self.on_error.is_none() {
             if !logs_failures {
                 let rare = entity.rare.get_or_insert_default();
@@ -239,6 +232,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             let outcome = table.fire(&mut entity.state, &mut entity.data, &mut event, cx)?;
             Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
+        self.counts.settle(self.home.as_ref(), &mut entity.state, from, fired.is_ok());
         if let (Err(Refusal::Postponed), Some(event)) =
             (&fired, event.take_if(|_| matches!(fired, Err(Refusal::Postponed))))
         {
@@ -247,7 +241,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         self.home().route_counters.finished_later.raise();
         match (fired, event) {
             (Ok(outcome), _) => self.after_fire(&id, from, kind, outcome, false, cx),
-            (Err(Refusal::Failed(error)), _) => self.fail(&id, from, false, error, cx),
+            (Err(Refusal::Failed(error)), _) => self.fail(&id, false, error, cx),
             (Err(_), event) => event.map_or(Ok(()), |event| self.late(&id, &event, Some(from), cx)),
         }
     }

@@ -32,8 +32,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                 to.event.kind_name(),
                 keys.len()
             );
-            let (id, state) = (to.id.clone(), entity.state);
-            let failed = self.fail(&id, state, false, error, cx);
+            let id = to.id.clone();
+            let failed = self.fail(&id, false, error, cx);
             unfinished::give_kept(&self.home().shared, self.home().route, Box::new(to));
             return failed;
         }

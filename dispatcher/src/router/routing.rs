@@ -79,6 +79,23 @@ pub(super) struct Home {
 pub(super) struct Counts(pub(super) Vec<usize>);
 
 impl Counts {
+    /// An event has been fired at a machine in state `from`. This comes before any more of the user's code, which may panic.
+    #[inline]
+    pub(super) fn settle<S: State>(
+        &mut self,
+        home: Option<&Home>,
+        state: &mut S,
+        from: S,
+        is_taken: bool,
+    ) {
+        if is_taken {
+            self.change(home, Some(from), Some(*state));
+        } else {
+            // A table's listener may have panicked after the change of state.
+            *state = from;
+        }
+    }
+
     /// Counts a machine that comes, changes its state or goes, here and in the status.
     #[inline]
     pub(super) fn change<S: State>(&mut self, home: Option<&Home>, from: Option<S>, to: Option<S>) {
@@ -164,9 +181,10 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     /// Adds a machine, whose timeout has `left` or starts afresh.
     pub(super) fn insert(&mut self, id: &I, state: S, data: D, left: Option<Duration>) {
         self.ever_made += 1;
-        let mut entity = Entity { state, data, deadline: None, number: self.ever_made, rare: None };
-        let timeout =
-            self.table.timeout_for(state, &entity.data).map(|afresh| left.unwrap_or(afresh));
+        let timeout = self.table.timeout_for(state, &data).map(|afresh| left.unwrap_or(afresh));
+        let entity = Entity { state, data, deadline: None, number: self.ever_made, rare: None };
+        let entity = self.entities.entry(id.clone()).insert_entry(entity).into_mut();
+        self.counts.change(self.home.as_ref(), None, Some(state));
         Self::set_timeout(
             &mut self.timeouts,
             self.home.as_ref(),
@@ -174,8 +192,6 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             &mut entity.deadline,
             timeout,
         );
-        self.entities.insert(id.clone(), entity);
-        self.counts.change(self.home.as_ref(), None, Some(state));
     }
 
     #[inline]
@@ -209,12 +225,12 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     /// Takes a machine out. Its postponed events are unfinished.
     pub(super) fn remove(&mut self, id: &I) -> Option<(I, S, D)> {
         let (id, mut entity) = self.entities.remove_entry(id)?;
-        if self.entities.capacity() > 8 * self.entities.len().max(128) {
-            self.entities.shrink_to(2 * self.entities.len());
-        }
         self.counts.change(self.home.as_ref(), Some(entity.state), None);
         Self::set_timeout(&mut self.timeouts, self.home.as_ref(), &id, &mut entity.deadline, None);
         entity.rare.iter().for_each(|rare| self.home().give_up(&rare.postponed));
+        if self.entities.capacity() > 8 * self.entities.len().max(128) {
+            self.entities.shrink_to(2 * self.entities.len());
+        }
         Some((id, entity.state, entity.data))
     }
 
