@@ -25,3 +25,4 @@ mod side_by_side;
 mod stop;
 mod subject;
 mod unfinished;
+mod wakers;
