@@ -125,14 +125,20 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         if queue.accepted - queue.ended >= admission.capacity() as u64 {
             queue.ended = intake.ended.load(Acquire);
         }
-        let mut checked = admission.check((queue.accepted - queue.ended) as usize, 1);
-        if checked == Err(Reason::Full) && queue.tasks.is_empty() {
+        let depth = (queue.accepted - queue.ended) as usize;
+        let mut checked = admission.check(depth, 1);
+        // Below the capacity, the room is kept for a submitter that came earlier.
+        if checked == Err(Reason::Full) && depth >= admission.capacity() && queue.tasks.is_empty() {
             // Slow keys have taken all the room, and must not keep the others from idle workers.
             drop(queue);
             let starts = self.engine.update(|plan, cx| plan.has_idle_worker_for(hash, &item.0, cx));
             queue = intake.queue.lock();
             if starts && queue.tasks.is_empty() {
-                checked = admission.exceeding().check((queue.accepted - queue.ended) as usize, 1);
+                // The keys may have ended meanwhile.
+                queue.ended = intake.ended.load(Acquire);
+                let depth = (queue.accepted - queue.ended) as usize;
+                let is_full = depth >= admission.capacity();
+                checked = if is_full { admission.exceeding() } else { admission }.check(depth, 1);
             }
         }
         if let Err(reason) = checked {
