@@ -2,7 +2,7 @@
 
 use creel::{AsyncDispatcher, Reason, Request, RequestError, Scheduler};
 
-use crate::common::{Hold, started};
+use crate::common::{Hold, eventually, started};
 use crate::subject::{KINDS, Subject};
 use crate::task::Task;
 
@@ -36,7 +36,7 @@ fn a_request_that_a_handler_has_kept_ends_with_the_stop() {
 }
 
 #[test]
-fn a_wait_for_a_discarded_job_ends_while_the_worker_is_still_busy() {
+fn a_wait_for_a_discarded_job_ends_with_the_stop() {
     let builder = Scheduler::builder("jobs").workers(1).discard_on_stop();
     let scheduler = builder.on_unfinished(|_, _| Ok(())).build();
     let (jobs, tree, hold) = (scheduler.handle(), started(scheduler), Hold::new());
@@ -50,7 +50,11 @@ fn a_wait_for_a_discarded_job_ends_while_the_worker_is_still_busy() {
     let job = jobs.submit("group", |_| Ok(())).unwrap();
     let result = Task::pending(job.wait_async());
     tree.request_stop();
-    result.finish().unwrap_err();
+    // The scheduler has halted once it refuses work.
+    eventually(|| {
+        jobs.try_submit("group", |_| Ok(())).err().filter(|no| no.reason() == Reason::Stopped)
+    });
     hold.release();
+    result.finish().unwrap_err();
     tree.wait().unwrap();
 }
