@@ -7,6 +7,16 @@ pub(crate) struct Carried(());
 #[derive(Debug)]
 pub(crate) enum Entered {}
 
+#[derive(Debug)]
+pub(crate) enum Left {}
+
+impl Left {
+    #[inline(always)]
+    pub(crate) fn all() -> Option<Self> {
+        None
+    }
+}
+
 impl Carried {
     #[inline(always)]
     pub(crate) fn current() -> Self {

@@ -67,6 +67,7 @@ impl Simulator {
 
     /// Lets one actor that has work do one piece of it; false if none has any.
     pub fn step(&self) -> bool {
+        let _driver = crate::trace::Cause::leave_spans();
         let (actors, mut random) = {
             let mut actors = self.actors.lock();
             (actors.all.clone(), actors.random.fork())

@@ -75,6 +75,45 @@ impl Carried {
     }
 }
 
+/// Keeps a thread out of the spans that it was in, until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Left {
+    /// The innermost comes first.
+    spans: Vec<Span>,
+    hops: u8,
+}
+
+impl Left {
+    /// `tracing` cannot enter "no span", so this exits each one.
+    pub(crate) fn all() -> Option<Self> {
+        /// In case a subscriber's current span does not change on an exit.
+        const MAX_DEPTH: usize = 256;
+
+        if LevelFilter::current() == LevelFilter::OFF {
+            return None;
+        }
+        let mut spans = Vec::new();
+        let _ = catch_panic(|| {
+            let current = || Some(Span::current()).filter(|span| !span.is_disabled());
+            for span in std::iter::from_fn(current).take(MAX_DEPTH) {
+                span.with_subscriber(|(id, subscriber)| subscriber.exit(id));
+                spans.push(span);
+            }
+        });
+        Some(Self { spans, hops: HOPS.with(|hops| hops.replace(0)) })
+    }
+}
+
+impl Drop for Left {
+    fn drop(&mut self) {
+        HOPS.with(|hops| hops.set(self.hops));
+        while let Some(span) = self.spans.pop() {
+            let _ =
+                catch_panic(move || span.with_subscriber(|(id, subscriber)| subscriber.enter(id)));
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Entered {
     hop: Arc<Hop>,

@@ -2,7 +2,7 @@ use std::any::Any;
 use std::cell::Cell;
 use std::num::NonZeroU64;
 
-use crate::spans::{Carried, Entered};
+use crate::spans::{Carried, Entered, Left};
 use crate::sync::thread_local;
 use crate::time::Time;
 
@@ -81,6 +81,12 @@ impl Cause {
         } else {
             None
         }
+    }
+
+    /// Takes the thread out of its spans until the answer is dropped, so that it can do unrelated work.
+    #[must_use]
+    pub fn leave_spans() -> impl Sized {
+        Left::all()
     }
 
     /// Makes this the cause of what `call` submits.
