@@ -54,7 +54,7 @@ pub(crate) struct Inbox {
     pub(crate) wake_ups: DeadlineQueue<Call>,
     /// Events that routers keep, each with its route, by the order of their coming. Here they are within
     /// reach of a stop.
-    pub(crate) postponed: BTreeMap<u64, (u32, Box<dyn Any + Send>)>,
+    pub(crate) postponed: BTreeMap<u64, (u32, Box<dyn Any + Send>, Cause)>,
     pub(crate) ever_postponed: u64,
     /// By the types of the states and the events.
     pub(crate) routers: BTreeMap<TypeId, Arc<RouterCounters>>,

@@ -43,7 +43,10 @@ pub(crate) fn hand_over_events(shared: &Shared, callbacks: &OnUnfinished) {
         inbox.routes[run.route as usize].reported += u64::from(run.count);
         inbox.has_handed_over = true;
     }
-    let mut kept: Vec<_> = mem::take(&mut inbox.postponed).into_values().collect();
+    let mut kept: Vec<_> = mem::take(&mut inbox.postponed)
+        .into_values()
+        .map(|(route, event, _)| (route, event))
+        .collect();
     kept.extend(inbox.holds.take_events().into_iter().map(|held| (held.route, held.event)));
     for (route, _) in &kept {
         inbox.routes[*route as usize].reported += 1;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::{Result, anyhow};
+use creel_core::Cause;
 use creel_state::{Event, State};
 
 use super::messages::To;
@@ -21,6 +22,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         let (Some(home), Some(entity)) = (&self.home, self.entities.get_mut(&to.id)) else {
             return Ok(());
         };
+        let cause = Cause::current();
         let (keys, mut inbox) =
             (&mut entity.rare.get_or_insert_default().postponed, home.shared.inbox.lock());
         if keys.len() >= self.max_postponed
@@ -39,7 +41,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         }
         inbox.ever_postponed += 1;
         let key = place.unwrap_or(inbox.ever_postponed);
-        inbox.postponed.insert(key, (home.route, Box::new(to)));
+        inbox.postponed.insert(key, (home.route, Box::new(to), cause));
         keys.insert(keys.partition_point(|&other| other < key), key);
         home.route_counters.postponed.raise();
         Ok(())
@@ -62,8 +64,10 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             let Some(keys) = rare.as_mut().map(|rare| &mut rare.postponed) else { break };
             let Some(key) = keys.remove(keys.partition_point(|&key| key <= tried)) else { break };
             tried = key;
-            let event = self.home().take_postponed(key).and_then(|event| event.downcast().ok());
-            match event.map_or(Ok(()), |to| self.fire_owned(*to, Some(key), cx)) {
+            let Some((event, cause)) = self.home().take_postponed(key) else { continue };
+            let _trigger = Cause::leave_spans();
+            let _span = cause.enter_span();
+            match event.downcast().map_or(Ok(()), |to| self.fire_owned(*to, Some(key), cx)) {
                 Err(error) if delivered.is_err() => {
                     self.home().route_counters.failed.raise();
                     cx.fail_handler(
@@ -80,13 +84,14 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
 
 impl Home {
     /// `None` if a stop has handed the event over.
-    fn take_postponed(&self, key: u64) -> Option<Box<dyn std::any::Any + Send>> {
+    fn take_postponed(&self, key: u64) -> Option<(Box<dyn std::any::Any + Send>, Cause)> {
         self.route_counters.postponed.lower();
-        Some(self.shared.inbox.lock().postponed.remove(&key)?.1)
+        let (_, event, cause) = self.shared.inbox.lock().postponed.remove(&key)?;
+        Some((event, cause))
     }
 
     pub(super) fn give_up(&self, keys: &VecDeque<u64>) {
         let events = keys.iter().filter_map(|&key| self.take_postponed(key));
-        events.for_each(|event| unfinished::give_kept(&self.shared, self.route, event));
+        events.for_each(|(event, _)| unfinished::give_kept(&self.shared, self.route, event));
     }
 }
