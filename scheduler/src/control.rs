@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Awaited, WaitError, Waiter, block};
+use creel_core::{Awaited, Cause, WaitError, Waiter, block};
 use creel_engine::{EngineHandle, Stage, pool_behind};
 
 use crate::context::{engine_of, pool_of};
@@ -161,7 +161,12 @@ impl<T: 'static> JobHandle<T> {
     ) -> JobControl {
         let (job, pool) = (&self.0, pool_of(&self.0));
         Outcome::of(job).set_callback(Box::new(callback));
+        let caller = Cause::current();
         let mut state = pool.lock();
+        // A job that has ended has let go of its span.
+        let has_ended = state.plan.stage == Stage::Closed || job.state().is_final();
+        let cause = if has_ended { caller } else { state.plan.entry(job.id.number).cause.clone() };
+        Outcome::<T>::of(job).call_back_in(cause);
         if state.plan.stage == Stage::Closed {
             drop(state);
             job.body.call_back(job);

@@ -245,8 +245,9 @@ impl JobTable {
                 }
                 _ => None,
             };
-            self.notifications
-                .extend(failure.map(|how| Notification::Failure(info.id.clone(), how)));
+            self.notifications.extend(
+                failure.map(|how| Notification::Failure(info.id.clone(), how, entry.cause.clone())),
+            );
             self.count(group, |stats| {
                 stats.pending -= 1;
                 match to {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Facts, catch_panic, log_error, log_warn};
+use creel_core::{Cause, Facts, catch_panic, log_error, log_warn};
 use smol_str::SmolStr;
 
 use crate::group::GroupChange;
@@ -38,7 +38,7 @@ pub(crate) enum Notification {
     Log(JobId, String),
     Group(SmolStr, GroupChange),
     /// The job has failed without an error of its own, in this way.
-    Failure(JobId, &'static str),
+    Failure(JobId, &'static str, Cause),
     /// The job's state is final: drops its closure, and calls its `on_complete`.
     Deliver(Arc<JobShared>),
 }
@@ -68,8 +68,8 @@ impl Listeners {
             Notification::Group(name, change) => {
                 self.on_group.iter().for_each(|f| f(&name, change))
             }
-            Notification::Failure(id, how) => {
-                log_warn!(facts = Facts { key: Some(id.to_string()), ..Facts::of(path) }; "job `{id}` failed: {how}")
+            Notification::Failure(id, how, cause) => {
+                log_warn!(facts = Facts { key: Some(id.to_string()), cause, ..Facts::of(path) }; "job `{id}` failed: {how}")
             }
             Notification::Deliver(shared) => {
                 shared.body.drop_work();

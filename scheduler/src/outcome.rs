@@ -22,11 +22,13 @@ struct Slots<T> {
     is_taken: bool,
     callback: Option<Callback<T>>,
     /// What the callback is traced to: the last attempt or, before one, the submitter.
+    /// It has a span only while there is a callback, or a handle or the history would keep that open.
     cause: Cause,
 }
 
 impl<T: 'static> Outcome<T> {
     pub(crate) fn new(cause: Cause) -> Self {
+        let cause = cause.without_span();
         Self(Mutex::new(Slots { result: None, is_taken: false, callback: None, cause }))
     }
 
@@ -36,9 +38,19 @@ impl<T: 'static> Outcome<T> {
 
     /// An attempt begins on this thread.
     pub(crate) fn note_cause(&self) {
-        let cause = Cause::current();
+        let mut cause = Cause::current_without_span();
         if cause.is_known() {
-            let _earlier = mem::replace(&mut self.0.lock().cause, cause);
+            let mut slots = self.0.lock();
+            cause.merge(mem::take(&mut slots.cause));
+            slots.cause = cause;
+        }
+    }
+
+    /// The callback that has been set is to run in the span of `cause`.
+    pub(crate) fn call_back_in(&self, cause: Cause) {
+        let mut slots = self.0.lock();
+        if slots.callback.is_some() {
+            slots.cause.merge(cause);
         }
     }
 
@@ -71,6 +83,9 @@ impl<T: 'static> Outcome<T> {
         let mut slots = self.0.lock();
         if !job.state().is_final() && !matches!(slots.result, Some(Ok(_))) {
             mem::swap(&mut slots.result, &mut result);
+        }
+        if next_delay.is_some() {
+            slots.cause = slots.cause.passed_on();
         }
         drop(slots);
         dispose_or_log(result);
