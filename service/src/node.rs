@@ -135,6 +135,8 @@ pub(crate) struct Extras {
     pub(crate) last_status: Option<EngineStatus>,
     pub(crate) actor: Option<Arc<dyn Actor>>,
     pub(crate) failure: Option<Failure>,
+    /// The work whose failure gets this child replaced, until the rebuild has been logged.
+    pub(crate) failed_in: creel_core::Cause,
     /// In the order in which they were added.
     pub(crate) blockers: BTreeMap<u64, String>,
     pub(crate) listeners: Vec<Arc<Listener>>,

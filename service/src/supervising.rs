@@ -27,7 +27,12 @@ pub(crate) fn leave<'a>(
             engines.extend(extras.last_status.clone().map(|status| (node.path(), status)));
         });
     }
-    let record = child.record.lock();
+    let mut record = child.record.lock();
+    let cause = record
+        .extras
+        .as_mut()
+        .map(|extras| std::mem::take(&mut extras.failed_in))
+        .unwrap_or_default();
     let is_replaced = record.stop.as_ref().is_some_and(|stop| stop.is_replaced);
     let failure = record.failure().filter(|_| is_replaced).cloned();
     let uptime = run.now - record.reached[ServiceState::Started as usize - 1];
@@ -51,7 +56,7 @@ pub(crate) fn leave<'a>(
     match backoff {
         Some(Ok(backoff)) => {
             run.tree.runtime.watchdog.notify();
-            log_warn!(facts = Facts { next_delay: Some(backoff), ..Facts::of(child.path()) }; "`{}` is rebuilt in {backoff:?}", child.path());
+            log_warn!(facts = Facts { next_delay: Some(backoff), cause, ..Facts::of(child.path()) }; "`{}` is rebuilt in {backoff:?}", child.path());
         }
         Some(Err(spent)) => parent.fail(Phase::Run, spent.into()),
         None => {}

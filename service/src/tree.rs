@@ -263,9 +263,21 @@ impl Tree {
 impl Requests for Tree {
     fn fail(&self, node: &Arc<Node>, phase: Phase, cause: anyhow::Error) {
         let failure = Failure::new(node.path(), phase, storable(cause));
+        let work = creel_core::Cause::current_if_in_span();
         let mut agenda = self.agenda.lock();
         if node.record.lock().life != Life::Ended {
             agenda.fail(node, &failure);
+            let is_replaced = |node: &Arc<Node>| {
+                node.record.lock().stop.as_ref().is_some_and(|stop| stop.is_replaced)
+            };
+            if let Some(work) = work
+                && let Some(child) = node.ancestry().find(is_replaced)
+            {
+                let mut record = child.record.lock();
+                if !record.extras().failed_in.is_known() {
+                    record.extras().failed_in = work;
+                }
+            }
         }
         drop(agenda);
         log_error!(facts = Facts::of(failure.path()); "{failure}");
