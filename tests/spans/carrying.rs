@@ -23,12 +23,12 @@ fn events_follow_ups_batches_and_timers_run_in_the_span_of_their_post() {
             }
             log.save(format!("{n} {}", here()))
         });
-        let (_, a) = within("a", || events.post(Charge(1)).unwrap());
         events.post(Charge(2)).unwrap();
+        let (_, a) = within("a", || events.post(Charge(1)).unwrap());
         let (_, b) = within("b", || events.post_all([3, 4].map(Charge)).unwrap());
         events.post(Charge(5)).unwrap();
         let expected =
-            ["1 a", "2 none", "3 b", "4 b", "5 none", "10 a", "20 none", "100 a", "101 a"];
+            ["2 none", "1 a", "3 b", "4 b", "5 none", "20 none", "10 a", "100 a", "101 a"];
         expect(simulated, dispatcher, &seen, &expected);
         assert!(a.is_closed() && b.is_closed());
     }

@@ -44,6 +44,20 @@ fn an_endless_cascade_and_endless_retries_let_the_span_close() {
 }
 
 #[test]
+fn a_finished_job_lets_go_of_its_span_and_a_late_callback_runs_in_its_own() {
+    let (scheduler, seen) = (Scheduler::builder("jobs").build(), Log::<String>::new());
+    let (jobs, log) = (scheduler.handle(), seen.clone());
+    let simulation = Simulation::new(scheduler).started().unwrap();
+    let (job, a) = within("a", || jobs.submit("g", |_| Ok(())).unwrap());
+    simulation.run_until_idle();
+    assert!(a.is_closed());
+    let (_control, b) = within("b", || job.on_complete(move |_| log.save(here())));
+    simulation.run_until_idle();
+    assert_eq!(seen.entries(), ["b"]);
+    assert!(b.is_closed());
+}
+
+#[test]
 fn work_that_is_cancelled_or_left_at_a_stop_closes_its_span() {
     for cancels in [true, false] {
         let dispatcher = AsyncDispatcher::new("events");

@@ -4,7 +4,7 @@ use anyhow::{bail, ensure};
 use creel::{AsyncDispatcher, CompositeService, DelayEngine, ExecuteEngine, Job};
 use creel::{RetryPolicy, Scheduler};
 
-use crate::common::{Hold, Log, background, in_own_process, started};
+use crate::common::{Hold, Log, ManualTree, background, started};
 use crate::support::*;
 
 #[test]
@@ -85,13 +85,22 @@ fn retry_and_stop(on_event: impl Fn() + Send + Sync + 'static) {
 }
 
 #[test]
-fn a_subscriber_that_blocks_holds_up_neither_a_retry_nor_the_stop() {
-    in_own_process(&[], || {
-        let hold = Hold::new();
-        let held = hold.clone();
-        retry_and_stop(move || held.here());
-        hold.release();
+fn a_subscriber_that_blocks_a_worker_does_not_keep_the_stop_from_ending() {
+    let engine =
+        DelayEngine::builder("tasks").processor(|_: &u32, (): &mut ()| bail!("no")).build();
+    let hold = Hold::new();
+    let held = hold.clone();
+    let (span, _) = hooked("a", move |call| {
+        if call == "event" {
+            held.here();
+        }
     });
+    span.in_scope(|| engine.handle().add(&1, (), NOW).unwrap());
+    let tree = ManualTree::started(engine);
+    hold.reached();
+    let failures = tree.stop_with_overrun();
+    hold.release();
+    assert!(failures[0].contains("tasks"), "{failures:?}");
 }
 
 #[test]

@@ -13,15 +13,15 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 use crate::common::{Log, started};
 
-pub const NOW: Duration = Duration::ZERO;
-pub const SOON: Duration = Duration::from_millis(1);
-pub const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const NOW: Duration = Duration::ZERO;
+pub(crate) const SOON: Duration = Duration::from_millis(1);
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
 
-pub type Fields = BTreeMap<&'static str, String>;
+pub(crate) type Fields = BTreeMap<&'static str, String>;
 
 /// What the subscriber has seen of one span.
 #[derive(Clone)]
-pub struct Watch {
+pub(crate) struct Watch {
     name: &'static str,
     pub events: Log<Fields>,
     /// Has "closed", and "follows NAME".
@@ -61,7 +61,10 @@ impl<S: Subscriber> Layer<S> for Watcher {
     }
 }
 
-pub fn hooked(name: &'static str, hook: impl Fn(&str) + Send + Sync + 'static) -> (Span, Watch) {
+pub(crate) fn hooked(
+    name: &'static str,
+    hook: impl Fn(&str) + Send + Sync + 'static,
+) -> (Span, Watch) {
     static INSTALL: Once = Once::new();
     INSTALL.call_once(|| {
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Watcher))
@@ -74,23 +77,23 @@ pub fn hooked(name: &'static str, hook: impl Fn(&str) + Send + Sync + 'static) -
 }
 
 /// Calls `submit` in a new span, which then only creel can keep open.
-pub fn within<T>(name: &'static str, submit: impl FnOnce() -> T) -> (T, Watch) {
+pub(crate) fn within<T>(name: &'static str, submit: impl FnOnce() -> T) -> (T, Watch) {
     let (span, watch) = hooked(name, |_| ());
     (span.in_scope(submit), watch)
 }
 
 /// The name of the current span.
-pub fn here() -> &'static str {
+pub(crate) fn here() -> &'static str {
     Span::current().id().as_ref().and_then(watch).map_or("none", |watch| watch.name)
 }
 
 impl Watch {
-    pub fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.life.entries().iter().any(|entry| entry == "closed")
     }
 
     /// Waits for an event in this span whose message has `text`.
-    pub fn warning(&self, text: &str) -> Fields {
+    pub(crate) fn warning(&self, text: &str) -> Fields {
         let matches = |fields: &Fields| fields["message"].contains(text);
         let events = self.events.wait_until(|events| events.iter().any(matches));
         let fields = events.into_iter().find(matches).unwrap();
@@ -100,7 +103,7 @@ impl Watch {
 }
 
 /// Runs `service` until `seen` has as many entries as `expected`, and compares them.
-pub fn expect(simulated: bool, service: impl Service, seen: &Log, expected: &[&str]) {
+pub(crate) fn expect(simulated: bool, service: impl Service, seen: &Log, expected: &[&str]) {
     if simulated {
         let simulation = Simulation::new(service).started().unwrap();
         simulation.advance(HOUR);
@@ -113,11 +116,11 @@ pub fn expect(simulated: bool, service: impl Service, seen: &Log, expected: &[&s
     assert_eq!(seen.entries(), expected, "simulated: {simulated}");
 }
 
-pub struct Charge(pub u32);
+pub(crate) struct Charge(pub u32);
 
 /// A service whose handler fails on `Charge(13)`.
 #[derive(Clone)]
-pub struct Billing(pub DispatcherHandle, pub Log);
+pub(crate) struct Billing(pub DispatcherHandle, pub Log);
 
 impl Service for Billing {
     fn name(&self) -> &str {
@@ -134,20 +137,20 @@ impl Service for Billing {
     }
 }
 
-pub mod door {
+pub(crate) mod door {
     use creel::{EventContext, Router, Table, To};
 
     use super::*;
 
-    creel::states! { pub enum Door { Shut, Open, Gone } }
-    pub struct Knock;
-    pub struct Push;
-    pub struct Lapse;
-    creel::events! { pub enum DoorEvent { Knock, Push, Lapse } }
-    pub type ToDoor = To<u32, DoorEvent>;
+    creel::states! { pub(crate) enum Door { Shut, Open, Gone } }
+    pub(crate) struct Knock;
+    pub(crate) struct Push;
+    pub(crate) struct Lapse;
+    creel::events! { pub(crate) enum DoorEvent { Knock, Push, Lapse } }
+    pub(crate) type ToDoor = To<u32, DoorEvent>;
 
     /// A `Knock` makes a door, and waits until a `Push` has opened it. An open door lapses.
-    pub fn register(events: &DispatcherHandle, seen: &Log, timeout: Duration) {
+    pub(crate) fn register(events: &DispatcherHandle, seen: &Log, timeout: Duration) {
         let (knocks, pushes, lapses) = (seen.clone(), seen.clone(), seen.clone());
         let table = Table::<Door, DoorEvent, (), EventContext>::builder(Door::Shut)
             .postpone::<Knock>(Door::Shut)

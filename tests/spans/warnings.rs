@@ -41,6 +41,17 @@ fn a_job_s_retry_and_its_failure() {
 }
 
 #[test]
+fn a_job_s_timeout() {
+    let scheduler = Scheduler::builder("jobs").build();
+    let (hand, _handed) = std::sync::mpsc::channel();
+    let job = Job::<()>::detached(move |completion| Ok(hand.send(completion)?)).run_timeout(HOUR);
+    let (job, a) = within("a", || scheduler.handle().submit_job(job).unwrap());
+    let simulation = Simulation::new(scheduler).started().unwrap();
+    simulation.advance(HOUR);
+    assert_eq!(a.warning("timed out")["key"], job.id().to_string());
+}
+
+#[test]
 fn a_slow_task() {
     let hold = Hold::new();
     let held = hold.clone();
