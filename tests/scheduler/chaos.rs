@@ -181,6 +181,11 @@ fn run(seed: u64, stop_after: usize, discard: bool) -> HashMap<JobState, u64> {
     );
 
     let (heard, mut ends) = (heard.lock().unwrap(), HashMap::new());
+    let is_cut_short = |Submitted { fate, .. }: &&Submitted| {
+        fate.left_undone.load(SeqCst) && fate.retries.load(SeqCst) && fate.runs.load(SeqCst) > 0
+    };
+    let cut_short: Vec<_> =
+        all.iter().filter(is_cut_short).map(|job| job.control.id().group()).collect();
     for Submitted { control, fate, prevented_after } in &all {
         let (state, path) = (control.state(), &heard[&control.id().number()]);
         assert!(state.is_final(), "{control:?}");
@@ -189,9 +194,8 @@ fn run(seed: u64, stop_after: usize, discard: bool) -> HashMap<JobState, u64> {
         assert_eq!((path[0].0, path[path.len() - 1].1), (JobState::Inited, state));
         assert!(prevented_after.is_none_or(|runs| runs == fate.runs.load(SeqCst)), "{control:?}");
         assert_eq!(Arc::strong_count(fate), 1, "the closures of {control:?} are still alive");
-        let was_cut_short = fate.retries.load(SeqCst) && fate.runs.load(SeqCst) > 0;
-        let keeps_order = most_running(control.id().group().parse().unwrap()) == 1;
-        let may_be_undone = discard || was_cut_short || keeps_order;
+        // A group that runs one job at a time does not go on past one that is cut short.
+        let may_be_undone = discard || cut_short.contains(&control.id().group());
         assert!(!fate.left_undone.load(SeqCst) || may_be_undone, "{control:?}");
         *ends.entry(state).or_default() += 1;
     }
