@@ -45,7 +45,7 @@ pub use rate::{Limiter, Rate};
 pub use retry::{Retry, RetryPolicy};
 pub use role::{Duty, FindTenant, Rights, Role, RoleGuard};
 pub use runtime::{DropGuard, EventQueue, Runtime};
-pub use signal::{Signal, Watch};
+pub use signal::{Signal, Watch, has_woken_task};
 pub use simulator::{Actor, Simulator};
 pub use stored::{messages_of, storable};
 pub use text::{chain_text, one_line, short_type_name};

@@ -1,9 +1,22 @@
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::mem;
 use std::task::{Context, Poll, Waker};
 
 use crate::sync::Ordering::{Relaxed, SeqCst};
-use crate::sync::{AtomicU64, AtomicUsize, Condvar, Instant, Mutex, after_locks, spin_until};
+use crate::sync::{
+    AtomicU64, AtomicUsize, Condvar, Instant, Mutex, after_locks, spin_until, thread_local,
+};
+
+thread_local! {
+    static HAS_WOKEN_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the calling thread has woken a task since it last asked.
+#[inline]
+pub fn has_woken_task() -> bool {
+    HAS_WOKEN_TASK.try_with(Cell::take).unwrap_or(false)
+}
 
 /// Wakes threads and tasks that wait for a change to state kept elsewhere.
 ///
@@ -32,7 +45,10 @@ impl Signal {
         self.epoch.fetch_add(1, SeqCst);
         let wakers = mem::take(&mut *self.wakers.lock());
         self.changed.notify_all();
-        wakers.into_values().for_each(|waker| after_locks(move || waker.wake()));
+        for waker in wakers.into_values() {
+            let _ = HAS_WOKEN_TASK.try_with(|has_woken| has_woken.set(true));
+            after_locks(move || waker.wake());
+        }
     }
 
     /// Begins to watch for notifications.

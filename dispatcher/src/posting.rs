@@ -20,15 +20,9 @@ const DEFAULT_LANE_BYTES: usize = 64 << 20;
 /// A post that has to be checked: its number of events, and what puts those into a batch.
 struct Post<F> {
     count: usize,
-    cause: Cause,
+    /// The poster's cause, if it is in a span.
+    in_span: Option<Cause>,
     push: F,
-}
-
-impl<F> Post<F> {
-    /// `in_span` is the poster's cause, if it is in a span.
-    fn new(count: usize, in_span: Option<Cause>, push: F) -> Self {
-        Self { count, cause: in_span.unwrap_or_else(Cause::current_without_span), push }
-    }
 }
 
 fn push_all<E: Send + 'static>(batch: &mut Batch, route: u32, mut events: Vec<E>) {
@@ -52,7 +46,7 @@ impl Shared {
             inbox.batch.push(route, event);
             return Ok(());
         }
-        self.post_checked::<E, _>(inbox, event, wait, Post::new(1, in_span, Batch::push))
+        self.post_checked::<E, _>(inbox, event, wait, Post { count: 1, in_span, push: Batch::push })
     }
 
     /// As [`post`](Self::post), for a task.
@@ -70,7 +64,7 @@ impl Shared {
                 return Ok(());
             }
         }
-        self.post_checked_async::<E, _>(event, Post::new(1, in_span, Batch::push)).await
+        self.post_checked_async::<E, _>(event, Post { count: 1, in_span, push: Batch::push }).await
     }
 
     pub(crate) fn post_all<E: Send + 'static>(
@@ -87,14 +81,15 @@ impl Shared {
             push_all(&mut inbox.batch, route, events);
             return Ok(());
         }
-        self.post_checked::<E, _>(inbox, events, wait, Post::new(count, in_span, push_all))
+        self.post_checked::<E, _>(inbox, events, wait, Post { count, in_span, push: push_all })
     }
 
     pub(crate) async fn post_all_async<E: Send + 'static>(
         self: &Arc<Self>,
         events: Vec<E>,
     ) -> Result<(), Refused<Vec<E>>> {
-        let post = Post::new(events.len(), Cause::current_if_in_span(), push_all);
+        let post =
+            Post { count: events.len(), in_span: Cause::current_if_in_span(), push: push_all };
         self.post_checked_async::<E, _>(events, post).await
     }
 
@@ -105,10 +100,11 @@ impl Shared {
         handled: &Arc<AtomicBool>,
         wait: Wait,
     ) -> Result<(), Refused<E>> {
-        let post = Post::new(1, Cause::current_if_in_span(), |batch: &mut Batch, route, event| {
+        let push = |batch: &mut Batch, route, event| {
             batch.push(route, event);
             batch.push(CONTROL, Control::Mark(handled.clone()));
-        });
+        };
+        let post = Post { count: 1, in_span: Cause::current_if_in_span(), push };
         self.post_checked::<E, _>(self.inbox.lock(), event, wait, post)
     }
 
@@ -170,7 +166,8 @@ impl Shared {
             Ok(route) => route,
             Err(reason) => return Err((value, reason)),
         };
-        self.take_notes(&mut inbox, taken, post.count, &post.cause);
+        let cause = post.in_span.clone().unwrap_or_else(Cause::current_without_span);
+        self.take_notes(&mut inbox, taken, post.count, &cause);
         (post.push)(&mut inbox.batch, route, value);
         self.unlock_and_wake(inbox);
         Ok(())

@@ -127,6 +127,8 @@ impl<E: Send + 'static> TypedRoute<E> {
     fn compact(&mut self) {
         if mem::take(&mut self.removed) > 0 {
             self.listeners.listeners.retain(|one| !one.guard.is_removed);
+            let left = self.listeners.listeners.len();
+            self.listeners.listeners.shrink_to(2 * left);
         }
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use creel_core::Time;
 use creel_core::sync::Ordering::Acquire;
 use creel_core::sync::{pause_for, spin_until};
+use creel_core::{Time, has_woken_task};
 
 use crate::consumer::Consumer;
 use crate::shared::Shared;
@@ -12,6 +12,10 @@ use crate::shared::Shared;
 /// The pauses, in microseconds, for which a stream of posts is left to grow between batches. To take
 /// each event as it comes would make both cores fight for the inbox.
 const LINGER: [u64; 6] = [2, 4, 8, 16, 32, 32];
+
+/// How many times as long the thread spins after it has answered a task. The task's own thread has
+/// to wake first, and its next request would otherwise pay for a second wake-up.
+const SPINS_FOR_TASK: usize = 8;
 
 /// How long after a burst its memory is given back.
 const SHRINK_AFTER: Duration = Duration::from_millis(250);
@@ -21,7 +25,8 @@ pub(crate) fn work(consumer: &mut Consumer, shared: &Shared) {
     let life = &shared.parts.life;
     let mut shrink_at = Time::NEVER;
     while while_busy(consumer, shared, |consumer| work_off(consumer, shared)) {
-        if spin_until(|| shared.has_news.load(Acquire)) {
+        let spins = if has_woken_task() { SPINS_FOR_TASK } else { 1 };
+        if (0..spins).any(|_| spin_until(|| shared.has_news.load(Acquire))) {
             continue;
         }
         if std::mem::take(&mut consumer.cx.cursor.needs_shrink) {

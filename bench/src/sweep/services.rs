@@ -34,8 +34,10 @@ fn children(size: u32, timing: &mut Timing) -> Result<ServiceHandle> {
     let tree = started(CompositeService::new("sweep"))?;
     timing
         .each(0..size, |name| Ok(drop(tree.add_child(CompositeService::new(name.to_string()))?)))?;
-    timing.each(0..size, |name| Ok(ensure!(tree.find(&name.to_string()).is_some(), "no child")))?;
-    timing.beside(|| _ = tree.find("0"), || tree.status())?;
+    timing.each(0..size, |name| {
+        Ok(ensure!(tree.find(&format!("sweep/{name}")).is_some(), "no child"))
+    })?;
+    timing.beside(|| _ = tree.find("sweep/0"), || tree.status())?;
     let children = timing.whole(|| tree.children());
     timing.each(children, |child| Ok(child.remove()?))?;
     Ok(tree)

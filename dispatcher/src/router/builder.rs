@@ -253,7 +253,9 @@ where
             }
         };
         let answer = work(routing, cx);
-        plan_look(&self.shared, routing);
+        if routing.timeouts.has_changed {
+            plan_look(&self.shared, routing);
+        }
         answer
     }
 

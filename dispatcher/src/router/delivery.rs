@@ -50,12 +50,10 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         self.counts.settle(self.home.as_ref(), &mut entity.state, from, fired.is_ok());
         match fired {
             // The usual case, without another look-up.
-            Ok(outcome)
-                if !is_new
-                    && entity.rare.is_none()
-                    && self.on_change.is_none()
-                    && !table.is_final(entity.state) =>
-            {
+            Ok(outcome) if entity.rare.is_none() && self.on_change.is_none() => {
+                if table.is_final(entity.state) {
+                    return self.finish(id, cx).map(|()| Left::Nothing);
+                }
                 if let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
@@ -146,7 +144,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     }
 
     fn announce_if(&mut self, has_changed: bool, id: &I, cx: &mut EventContext) -> Result<()> {
-        let entity = self.entities.get(id).filter(|_| has_changed && self.on_change.is_some());
+        let entity =
+            (has_changed && self.on_change.is_some()).then(|| self.entities.get(id)).flatten();
         let change = entity.map(|own| Change {
             id,
             state: own.state,

@@ -42,7 +42,7 @@ pub(super) struct Routing<I, S: State, E: Event, D> {
     pub(super) table: Table<S, E, D, EventContext>,
     pub(super) entities: HashMap<I, Entity<S, D>>,
     /// The last state of each machine that is gone, while it lingers.
-    pub(super) lingering: HashMap<I, (S, Option<Deadline>)>,
+    pub(super) lingering: HashMap<I, (S, Option<Box<Deadline>>)>,
     pub(super) timeouts: Timeouts<I>,
     pub(super) counts: Counts,
     pub(super) ever_made: u64,
@@ -114,7 +114,7 @@ impl Counts {
 pub(super) struct Entity<S, D> {
     pub(super) state: S,
     pub(super) data: D,
-    pub(super) deadline: Option<Deadline>,
+    pub(super) deadline: Option<Box<Deadline>>,
     /// The machine's place in the order of creation.
     pub(super) number: u64,
     pub(super) rare: Option<Box<Rare>>,
@@ -199,7 +199,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         timeouts: &mut Timeouts<I>,
         home: Option<&Home>,
         id: &I,
-        deadline: &mut Option<Deadline>,
+        deadline: &mut Option<Box<Deadline>>,
         after: Option<Duration>,
     ) {
         let Some(Home { shared, counters, .. }) =

@@ -6,7 +6,7 @@ use creel_core::{Cause, DeadlineKey, DeadlineQueue, Time};
 use creel_engine::{Moment, Silence};
 use derive_where::derive_where;
 
-/// One machine's deadline, on the clock of [`Silence`].
+/// One machine's deadline, on the clock of [`Silence`]. It is boxed, so that machines without one stay small.
 pub(super) struct Deadline {
     pub(super) due: DeadlineKey,
     /// Its place in the queue. That is `due` or earlier: a heartbeat leaves the queue alone.
@@ -29,7 +29,7 @@ impl<I: Clone> Timeouts<I> {
     pub(super) fn set(
         &mut self,
         id: &I,
-        deadline: &mut Option<Deadline>,
+        deadline: &mut Option<Box<Deadline>>,
         after: Duration,
         moment: Moment,
     ) {
@@ -40,15 +40,16 @@ impl<I: Clone> Timeouts<I> {
             _ => {
                 self.clear(deadline);
                 self.queue.insert_reserved(due, id.clone());
-                (*deadline, self.has_changed) = (Some(Deadline { due, queued: due, cause }), true);
+                (*deadline, self.has_changed) =
+                    (Some(Box::new(Deadline { due, queued: due, cause })), true);
             }
         }
     }
 
     #[inline]
-    pub(super) fn clear(&mut self, deadline: &mut Option<Deadline>) {
-        if let Some(Deadline { queued, .. }) = deadline.take() {
-            self.queue.remove(queued);
+    pub(super) fn clear(&mut self, deadline: &mut Option<Box<Deadline>>) {
+        if let Some(deadline) = deadline.take() {
+            self.queue.remove(deadline.queued);
             self.has_changed = true;
         }
     }

@@ -100,7 +100,8 @@ impl<K, V> Slots<K, V> {
 #[derive(Debug)]
 #[derive_where(Default)]
 pub struct KeyTable<K, V> {
-    index: HashTable<u32>,
+    /// Each slot with its hash, so that the table grows without a look at the slots.
+    index: HashTable<(KeyHash, u32)>,
     slots: Slots<K, V>,
 }
 
@@ -108,14 +109,14 @@ impl<K, V> KeyTable<K, V> {
     /// The slot of the key for which `is_key` holds.
     #[inline]
     pub fn find(&self, hash: KeyHash, is_key: impl Fn(&K) -> bool) -> Option<u32> {
-        self.index.find(hash.wide(), |&slot| is_key(self.key(slot))).copied()
+        self.index.find(hash.wide(), |&(_, slot)| is_key(self.key(slot))).map(|&(_, slot)| slot)
     }
 
     /// Adds a key that is not in the table.
     #[inline]
     pub fn insert(&mut self, hash: KeyHash, key: K, value: V) -> u32 {
         let slot = self.slots.insert((hash, key, value));
-        self.index.insert_unique(hash.wide(), slot, |&slot| self.slots.get(slot).0.wide());
+        self.index.insert_unique(hash.wide(), (hash, slot), |(hash, _)| hash.wide());
         slot
     }
 
@@ -123,13 +124,13 @@ impl<K, V> KeyTable<K, V> {
     #[inline]
     pub fn remove(&mut self, slot: u32) -> (K, V) {
         let (hash, key, value) = self.slots.remove(slot);
-        if let Ok(entry) = self.index.find_entry(hash.wide(), |&other| other == slot) {
+        if let Ok(entry) = self.index.find_entry(hash.wide(), |&(_, other)| other == slot) {
             entry.remove();
         }
         let keep = (2 * self.len()).max(KEEP);
         if self.slots.near.len() > 4 * keep {
             self.slots.cut(keep);
-            self.index.shrink_to(keep, |&slot| self.slots.get(slot).0.wide());
+            self.index.shrink_to(keep, |(hash, _)| hash.wide());
         }
         (key, value)
     }
