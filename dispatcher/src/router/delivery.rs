@@ -26,18 +26,12 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     #[inline]
     pub(super) fn route(&mut self, to: &To<I, E>, cx: &mut EventContext) -> Result<Left> {
         self.home().counters.events[to.event.kind()].1.raise();
-        let routed = self.route_lent(&to.id, &to.event, false, cx);
+        let routed = self.route_lent(&to.id, &to.event, cx);
         routed.map_err(|error| error.context(MachineFailed(format!("{:?}", to.id))))
     }
 
     #[inline]
-    fn route_lent(
-        &mut self,
-        id: &I,
-        event: &E,
-        is_new: bool,
-        cx: &mut EventContext,
-    ) -> Result<Left> {
+    fn route_lent(&mut self, id: &I, event: &E, cx: &mut EventContext) -> Result<Left> {
         let Some(entity) = self.entities.get_mut(id) else { return self.create(id, event, cx) };
         if entity.rare.as_ref().is_some_and(|rare| rare.has_failed) {
             return Ok(Left::Unfinished);
@@ -52,9 +46,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             // The usual case, without another look-up.
             Ok(outcome) if entity.rare.is_none() && self.on_change.is_none() => {
                 if table.is_final(entity.state) {
-                    return self.finish(id, cx).map(|()| Left::Nothing);
-                }
-                if let Fired::Entered { timeout } = outcome {
+                    self.finish(id, cx)?;
+                } else if let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
                         self.home.as_ref(),
@@ -65,6 +58,21 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                 }
                 Ok(Left::Nothing)
             }
+            fired => self.after_lent((id, event), from, fired, false, cx),
+        }
+    }
+
+    /// Deals with what has come of lending an event to a machine that was in state `from`.
+    #[inline(never)]
+    fn after_lent(
+        &mut self,
+        (id, event): (&I, &E),
+        from: S,
+        fired: Result<Fired, Refusal>,
+        is_new: bool,
+        cx: &mut EventContext,
+    ) -> Result<Left> {
+        match fired {
             Err(Refusal::Postponed | Refusal::NeedsValue) => {
                 self.announce_if(is_new, id, cx).map(|()| Left::NeedsValue)
             }
@@ -106,14 +114,32 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             };
         };
         let (restored, data) = create(id, event, cx)?;
-        self.insert(id, restored.unwrap_or(self.table.initial()), data, None);
-        match restored {
-            Some(state) if self.table.is_final(state) => {
-                self.finish(id, cx).map(|()| Left::Nothing)
-            }
-            Some(_) => self.announce_if(true, id, cx).map(|()| Left::Nothing),
-            None => self.route_lent(id, event, true, cx),
+        let Some(state) = restored else { return self.begin(id, data, event, cx) };
+        self.restore(id, state, data, None);
+        match self.table.is_final(state) {
+            true => self.finish(id, cx).map(|()| Left::Nothing),
+            false => self.announce_if(true, id, cx).map(|()| Left::Nothing),
         }
+    }
+
+    /// Gives a new machine its first event, and only then adds it: a look-up right after that would wait for memory.
+    #[inline]
+    fn begin(&mut self, id: &I, mut data: D, event: &E, cx: &mut EventContext) -> Result<Left> {
+        let (table, initial) = (&self.table, self.table.initial());
+        let (mut state, mut timeout) = (initial, None);
+        let fired = Self::fire(&self.current, id, initial, || {
+            timeout = table.timeout_for(initial, &data);
+            let outcome = table.fire_ref(&mut state, &mut data, event, cx)?;
+            Ok(Fired::new(outcome, || table.timeout_for(state, &data)))
+        });
+        match fired {
+            Ok(Fired::Entered { timeout }) => self.insert(id, state, data, timeout),
+            _ => self.insert(id, initial, data, timeout),
+        }
+        if fired.is_ok() && self.on_change.is_none() && !self.table.is_final(state) {
+            return Ok(Left::Nothing);
+        }
+        self.after_lent((id, event), initial, fired, true, cx)
     }
 
     /// Records an event that a machine has taken.

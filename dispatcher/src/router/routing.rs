@@ -168,7 +168,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             self.forget_lingering(&id);
             match self.table.is_final(state) {
                 true => self.let_linger(&id, state),
-                false => self.insert(&id, state, data, timeout),
+                false => self.restore(&id, state, data, timeout),
             }
         }
     }
@@ -178,20 +178,28 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         self.home.as_ref().expect("a router moves in before it has machines")
     }
 
-    /// Adds a machine, whose timeout has `left` or starts afresh.
-    pub(super) fn insert(&mut self, id: &I, state: S, data: D, left: Option<Duration>) {
-        self.ever_made += 1;
+    /// Adds a saved machine, whose timeout has `left` or starts afresh.
+    pub(super) fn restore(&mut self, id: &I, state: S, data: D, left: Option<Duration>) {
         let timeout = self.table.timeout_for(state, &data).map(|afresh| left.unwrap_or(afresh));
+        self.insert(id, state, data, timeout);
+    }
+
+    #[inline]
+    pub(super) fn insert(&mut self, id: &I, state: S, data: D, timeout: Option<Duration>) {
+        self.ever_made += 1;
         let entity = Entity { state, data, deadline: None, number: self.ever_made, rare: None };
         let entity = self.entities.entry(id.clone()).insert_entry(entity).into_mut();
         self.counts.change(self.home.as_ref(), None, Some(state));
-        Self::set_timeout(
-            &mut self.timeouts,
-            self.home.as_ref(),
-            id,
-            &mut entity.deadline,
-            timeout,
-        );
+        // A look at the entity that has just been written would wait for memory.
+        if timeout.is_some() {
+            Self::set_timeout(
+                &mut self.timeouts,
+                self.home.as_ref(),
+                id,
+                &mut entity.deadline,
+                timeout,
+            );
+        }
     }
 
     #[inline]
