@@ -90,8 +90,9 @@ fn rows(hadoop: &Hadoop) -> Vec<Row> {
         testkit(),
         sweep(),
         edge(),
-        spans(),
         programs(),
+        // Last, because its subscriber slows every later post.
+        spans(),
     ];
     areas.into_iter().flatten().collect()
 }

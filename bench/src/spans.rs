@@ -8,22 +8,24 @@ use crate::harness::{Figures, Row, Total, Totals, rate};
 const POSTS: u64 = 2_000_000;
 
 pub fn rows() -> Vec<Row> {
-    let row = Row::rate("tracing: one poster").variant("no subscriber", post);
+    // This row comes first: once a subscriber has been set, `tracing` is asked at each post.
+    let unused = Row::rate("tracing: one poster").variant("no subscriber", post);
     #[cfg(feature = "tracing")]
-    let row = row
+    let used = Row::rate("tracing: one poster")
         .variant("a subscriber, and no span", || with_subscriber(post))
         .variant("a span on each event", || {
             with_subscriber(|| tracing::info_span!("request").in_scope(post))
         });
-    vec![row]
+    vec![
+        unused,
+        #[cfg(feature = "tracing")]
+        used,
+    ]
 }
 
-/// A global subscriber could not be taken away for the other rows.
 #[cfg(feature = "tracing")]
 fn with_subscriber(work: impl FnOnce() -> Figures) -> Figures {
-    let figures = tracing::subscriber::with_default(tracing_subscriber::registry(), work);
-    tracing::callsite::rebuild_interest_cache();
-    figures
+    tracing::subscriber::with_default(tracing_subscriber::registry(), work)
 }
 
 fn post() -> Figures {

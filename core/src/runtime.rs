@@ -131,6 +131,7 @@ impl Runtime {
     }
 
     /// The tracer, if there is one.
+    #[inline]
     pub fn tracer(&self) -> Option<&Arc<dyn Tracer>> {
         self.tracer.get()
     }

@@ -87,9 +87,13 @@ impl Stopwatch {
     /// Enters the span of a call's cause, and shows it for the warning of a slow call.
     #[inline]
     pub fn enter_span(&self, cause: &Cause) -> Option<CallSpan> {
-        let span = cause.enter_span()?;
+        cause.enter_span().map(|span| self.show_span(span, cause))
+    }
+
+    #[inline(never)]
+    fn show_span(&self, span: InSpan, cause: &Cause) -> CallSpan {
         let _outer = std::mem::replace(&mut *self.slot.cause.lock(), cause.clone());
-        Some(CallSpan { slot: self.slot.clone(), _span: span })
+        CallSpan { slot: self.slot.clone(), _span: span }
     }
 
     /// The worker has slept.

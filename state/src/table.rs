@@ -112,6 +112,7 @@ impl<S: State, E: Event, D, C: ?Sized> Table<S, E, D, C> {
     }
 
     /// Whether `state` is one of the [`finals`](TableBuilder::finals).
+    #[inline]
     pub fn is_final(&self, state: S) -> bool {
         self.0.finals[state.index()]
     }

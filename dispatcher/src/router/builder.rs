@@ -68,6 +68,7 @@ where
     /// A router without machines. Say which events make one, with [`create_on`](Self::create_on).
     pub fn new(table: Table<S, E, D, EventContext>) -> Self {
         let routing = Routing {
+            has_timeouts: S::ALL.iter().any(|&state| table.timeout(state).is_some()),
             table,
             entities: Default::default(),
             lingering: Default::default(),
@@ -262,8 +263,7 @@ where
     #[cold]
     fn move_in(&mut self, cx: &mut EventContext) -> Result<()> {
         let routing = self.building();
-        let has_timeouts = S::ALL.iter().any(|&state| routing.table.timeout(state).is_some());
-        let is_shared = has_timeouts
+        let is_shared = routing.has_timeouts
             || routing.table.keeps_events()
             || routing.current.is_some()
             || !routing.linger.is_zero();

@@ -23,23 +23,25 @@ pub(super) enum Left {
 
 impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
     /// Gives a lent event to its machine.
-    #[inline]
+    #[inline(always)]
     pub(super) fn route(&mut self, to: &To<I, E>, cx: &mut EventContext) -> Result<Left> {
         self.home().counters.events[to.event.kind()].1.raise();
         let routed = self.route_lent(&to.id, &to.event, cx);
         routed.map_err(|error| error.context(MachineFailed(format!("{:?}", to.id))))
     }
 
-    #[inline]
+    #[inline(always)]
     fn route_lent(&mut self, id: &I, event: &E, cx: &mut EventContext) -> Result<Left> {
         let Some(entity) = self.entities.get_mut(id) else { return self.create(id, event, cx) };
         if entity.rare.as_ref().is_some_and(|rare| rare.has_failed) {
             return Ok(Left::Unfinished);
         }
-        let (from, table) = (entity.state, &self.table);
+        let (from, table, has_timeouts) = (entity.state, &self.table, self.has_timeouts);
         let fired = Self::fire(&self.current, id, from, || {
             let outcome = table.fire_ref(&mut entity.state, &mut entity.data, event, cx)?;
-            Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
+            Ok(Fired::new(outcome, || {
+                has_timeouts.then(|| table.timeout_for(entity.state, &entity.data))?
+            }))
         });
         self.counts.settle(self.home.as_ref(), &mut entity.state, from, fired.is_ok());
         match fired {
@@ -47,7 +49,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             Ok(outcome) if entity.rare.is_none() && self.on_change.is_none() => {
                 if table.is_final(entity.state) {
                     self.finish(id, cx)?;
-                } else if let Fired::Entered { timeout } = outcome {
+                } else if has_timeouts && let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
                         self.home.as_ref(),
@@ -88,7 +90,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fire(
         current: &Option<Current<I, S>>,
         id: &I,

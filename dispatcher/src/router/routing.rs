@@ -40,6 +40,8 @@ pub(super) type Current<I, S> = Arc<Mutex<Option<(I, S)>>>;
 
 pub(super) struct Routing<I, S: State, E: Event, D> {
     pub(super) table: Table<S, E, D, EventContext>,
+    /// Whether any state of the table has a timeout.
+    pub(super) has_timeouts: bool,
     pub(super) entities: HashMap<I, Entity<S, D>>,
     /// The last state of each machine that is gone, while it lingers.
     pub(super) lingering: HashMap<I, (S, Option<Box<Deadline>>)>,

@@ -75,7 +75,7 @@ impl<'a> Worker<'a> {
 
     /// Gives a recorder an entry for `value`, and enters the `tracing` span, until the answer is dropped. `cause` is
     /// what [`Cause::current`] returned when the work was submitted.
-    #[inline]
+    #[inline(always)]
     pub fn trace<T: Any>(&self, value: &T, cause: &Cause) -> impl Sized + use<'a, T> {
         (self.parts.identity.trace(value, cause), self.stopwatch.enter_span(cause))
     }

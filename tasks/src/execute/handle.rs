@@ -112,7 +112,7 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
     }
 
     /// One attempt at the submission of a task with this hash.
-    #[inline]
+    #[inline(always)]
     fn attempt(
         &self,
         hash: KeyHash,
