@@ -6,7 +6,8 @@ use super::{Case, Timing, started};
 pub const CASES: &[(&str, u32, Case)] = &[
     ("Scheduler: submit and wait, in a group each", 10_000, submit),
     ("Scheduler: job, pause, resume and cancel, in one queue", 5_000, control),
-    ("Scheduler: set_group_limits, pause_group, status, groups and destroy_group", 10_000, groups),
+    ("Scheduler: set_group_limits, pause_group, groups and destroy_group", 10_000, groups),
+    ("Scheduler: status, beside another call", 10_000, status),
 ];
 
 fn scheduler() -> Result<(SchedulerHandle, ServiceHandle)> {
@@ -43,9 +44,21 @@ fn groups(size: u32, timing: &mut Timing) -> Result<ServiceHandle> {
         jobs.pause_group(name)?;
         Ok(drop(jobs.submit(name, |_| Ok(()))?))
     })?;
-    timing.beside(|| _ = jobs.group("0"), || jobs.status())?;
     let listed = timing.beside(|| _ = jobs.group("0"), || jobs.groups())?;
     ensure!(listed.len() == names.len(), "a group has gone");
     timing.each(&names, |name| Ok(ensure!(jobs.destroy_group(name), "a group has gone")))?;
+    Ok(tree)
+}
+
+fn status(size: u32, timing: &mut Timing) -> Result<ServiceHandle> {
+    let (jobs, tree) = scheduler()?;
+    let names: Vec<_> = (0..size).map(|group| group.to_string()).collect();
+    for name in &names {
+        jobs.pause_group(name)?;
+        jobs.submit(name, |_| Ok(()))?;
+    }
+    let status = timing.beside(|| _ = jobs.group("0"), || jobs.status())?;
+    ensure!(status.totals.pending == u64::from(size), "a job has gone");
+    names.iter().for_each(|name| _ = jobs.destroy_group(name));
     Ok(tree)
 }
