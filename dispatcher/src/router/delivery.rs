@@ -47,9 +47,8 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         match fired {
             // The usual case, without another look-up.
             Ok(outcome) if entity.rare.is_none() && self.on_change.is_none() => {
-                if table.is_final(entity.state) {
-                    self.finish(id, cx)?;
-                } else if has_timeouts && let Fired::Entered { timeout } = outcome {
+                // First, because the timeout has a copy of the id, and both could panic when dropped.
+                if has_timeouts && let Fired::Entered { timeout } = outcome {
                     Self::set_timeout(
                         &mut self.timeouts,
                         self.home.as_ref(),
@@ -57,6 +56,9 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
                         &mut entity.deadline,
                         timeout,
                     );
+                }
+                if table.is_final(entity.state) {
+                    self.finish(id, cx)?;
                 }
                 Ok(Left::Nothing)
             }
