@@ -2,6 +2,7 @@
 
 mod delay;
 mod dispatch;
+#[expect(clippy::unit_arg, reason = "`Ok(call())` keeps each timed closure on one line")]
 mod edge;
 mod execute;
 mod harness;
@@ -9,7 +10,9 @@ mod machines;
 mod programs;
 mod scheduler;
 mod services;
+#[expect(clippy::unit_arg, reason = "`Ok(call())` keeps each timed closure on one line")]
 mod spans;
+#[expect(clippy::unit_arg, reason = "`Ok(call())` keeps each timed closure on one line")]
 mod sweep;
 mod testkit;
 mod timers;
