@@ -39,7 +39,7 @@ fn post_all(size: u32, timing: &mut Timing) -> Result<ServiceHandle> {
 
 fn round_trips(size: u32, timing: &mut Timing) -> Result<ServiceHandle> {
     let (tree, events) = dispatcher()?;
-    events.on(|request: &Request<(), ()>, _| Ok(request.reply(())).map(drop));
+    events.on(|request: &Request<(), ()>, _| Ok(_ = request.reply(())));
     timing.each(0..size, |_| {
         events.request::<(), ()>((), HOUR)?;
         events.ask(HOUR, |_| ())?;
