@@ -145,7 +145,7 @@ fn a_successor_may_post_to_a_dispatcher_that_is_full_of_held_events() {
         let (events, mut successor_posts) = (rig.events.clone(), false);
         let factory = move || {
             let (events, posts) = (events.clone(), std::mem::replace(&mut successor_posts, true));
-            let post = move || Ok(posts.then(|| events.post(3_u32)).unwrap_or(Ok(()))?);
+            let post = move || if posts { Ok(events.post(3_u32)?) } else { Ok(()) };
             CompositeService::new("child").with(term()).with(Hook(Phase::Start, post))
         };
         let supervisor = Supervisor::new("again", factory).backoff(Duration::ZERO, Duration::ZERO);
