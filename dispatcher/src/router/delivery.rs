@@ -262,9 +262,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
             Ok(Fired::new(outcome, || table.timeout_for(entity.state, &entity.data)))
         });
         self.counts.settle(self.home.as_ref(), &mut entity.state, from, fired.is_ok());
-        if let (Err(Refusal::Postponed), Some(event)) =
-            (&fired, event.take_if(|_| matches!(fired, Err(Refusal::Postponed))))
-        {
+        if let Some(event) = event.take_if(|_| matches!(fired, Err(Refusal::Postponed))) {
             return self.postpone(To { id, event }, place, cx);
         }
         self.home().route_counters.finished_later.raise();
