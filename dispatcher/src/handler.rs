@@ -4,17 +4,14 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use creel_core::sync::Ordering::Release;
 use creel_core::{catch, dispose, short_type_name};
 use creel_engine::FoundMachine;
 
 use crate::context::EventContext;
-use crate::counters::RouteCounters;
-use crate::shared::Shared;
 use crate::tenant::Tenant;
 
 /// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
-pub trait EventHandler<E>: Send + 'static {
+pub trait EventHandler<E>: Any + Send {
     /// Handles one event. An error or a panic fails the handler's service.
     fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()>;
 
@@ -52,40 +49,6 @@ where
     #[inline]
     fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()> {
         self(event, cx)
-    }
-}
-
-/// Up to `count` consecutive events of one type, and where to count them.
-pub(crate) struct RunInHand<'a, E> {
-    pub(crate) events: &'a mut VecDeque<E>,
-    pub(crate) count: u32,
-    pub(crate) counters: &'a RouteCounters,
-    pub(crate) shared: &'a Shared,
-}
-
-impl<E> RunInHand<'_, E> {
-    /// Calls `deliver`, which says whether the event has finished, for each event and at least once. This ends early if the engine needs
-    /// attention, and returns the number of calls.
-    #[inline(always)]
-    pub(crate) fn run(
-        self,
-        cx: &mut EventContext,
-        mut deliver: impl FnMut(&mut VecDeque<E>, &mut EventContext) -> bool,
-    ) -> u32 {
-        // In locals, so that nothing is loaded again after each handler.
-        let Self { events, count, counters, shared } = self;
-        let (first, life) = (cx.cursor.done, &*shared.parts.life);
-        let (mut done, mut finished) = (first, counters.finished.get());
-        loop {
-            finished += u64::from(deliver(events, cx));
-            done += 1;
-            counters.finished.set(finished);
-            cx.cursor.done = done;
-            shared.progress.done.store(done, Release);
-            if done - first == u64::from(count) || life.needs_attention() {
-                return (done - first) as u32;
-            }
-        }
     }
 }
 
@@ -130,50 +93,24 @@ pub(crate) fn dispose_event<E>(event: Option<E>, cx: &EventContext) {
     }
 }
 
-/// A handler with the loop that runs it. For a type with one handler, that loop has the handler's
-/// code inlined.
-pub(crate) trait HandlerLoop<E>: EventHandler<E> {
-    fn run_alone(
-        &mut self,
-        guard: &mut Guard,
-        in_hand: RunInHand<'_, E>,
-        cx: &mut EventContext,
-    ) -> u32;
-
-    /// Has the listeners inside it log their failures, if it is a [`MultiListenerHandler`].
-    fn log_inner_failures(&mut self);
-}
-
-impl<E: Send + 'static, H: EventHandler<E>> HandlerLoop<E> for H {
-    fn run_alone(
-        &mut self,
-        guard: &mut Guard,
-        in_hand: RunInHand<'_, E>,
-        cx: &mut EventContext,
-    ) -> u32 {
-        in_hand.run(cx, |events, cx| {
-            lend(events, cx, |event, cx| guard.call::<E>(cx, |cx| self.handle(event, cx)))
-        })
-    }
-
-    fn log_inner_failures(&mut self) {
-        if let Some(many) = (self as &mut dyn Any).downcast_mut::<MultiListenerHandler<E>>() {
-            for Guarded { guard, handler } in &mut many.listeners {
-                guard.logs_failures = true;
-                handler.log_inner_failures();
-            }
+/// Has the listeners inside `handler` log their failures, if it is a [`MultiListenerHandler`].
+pub(crate) fn log_inner_failures<E: 'static>(handler: &mut dyn EventHandler<E>) {
+    if let Some(many) = (handler as &mut dyn Any).downcast_mut::<MultiListenerHandler<E>>() {
+        for Guarded { guard, handler } in &mut many.listeners {
+            guard.logs_failures = true;
+            log_inner_failures(&mut **handler);
         }
     }
 }
 
-pub(crate) struct Guarded<H: ?Sized> {
+pub(crate) struct Guarded<H> {
     pub(crate) guard: Guard,
-    pub(crate) handler: Box<H>,
+    pub(crate) handler: H,
 }
 
-impl<H: ?Sized> Guarded<H> {
+impl<H> Guarded<H> {
     #[track_caller]
-    pub(crate) fn new(handler: Box<H>, logs_failures: bool) -> Self {
+    pub(crate) fn new(handler: H, logs_failures: bool) -> Self {
         let guard = Guard {
             id: 0,
             site: Location::caller(),
@@ -256,7 +193,7 @@ impl<E> EventHandler<E> for Removed {
 /// Registered through [`logging_failures`](crate::DispatcherHandle::logging_failures), each listener
 /// logs its failures and goes on.
 pub struct MultiListenerHandler<E> {
-    pub(crate) listeners: Vec<Guarded<dyn HandlerLoop<E>>>,
+    pub(crate) listeners: Vec<Guarded<Box<dyn EventHandler<E>>>>,
 }
 
 impl<E: Send + 'static> MultiListenerHandler<E> {
@@ -284,28 +221,29 @@ impl<E: Send + 'static> MultiListenerHandler<E> {
         self
     }
 
+    /// `first` is the guard of a handler that has had the event before these listeners.
     #[inline(always)]
-    pub(crate) fn fan_out(&mut self, event: &E, cx: &mut EventContext) {
+    pub(crate) fn fan_out(&mut self, first: Option<&Guard>, event: &E, cx: &mut EventContext) {
         for index in 0..self.listeners.len() {
-            if !self.passes_over(&self.listeners[index].guard, index) {
+            if !self.passes_over(&self.listeners[index].guard, first, index) {
                 let Guarded { guard, handler } = &mut self.listeners[index];
                 guard.call::<E>(cx, |cx| handler.handle(event, cx));
             }
         }
     }
 
-    /// Whether a handler whose service has just ended is not to get an event, because one of the first
-    /// `earlier` listeners that goes on has had it. A stop does not wait for that listener's call.
+    /// Whether a handler whose service has just ended is not to get an event, because a handler that goes on has had
+    /// the event: `first`, or one of the first `earlier` listeners. A stop does not wait for that handler's call.
     #[inline(always)]
-    pub(crate) fn passes_over(&self, guard: &Guard, earlier: usize) -> bool {
-        guard.is_revoked()
-            && self.listeners[..earlier].iter().any(|other| !other.guard.is_revoked())
+    pub(crate) fn passes_over(&self, guard: &Guard, first: Option<&Guard>, earlier: usize) -> bool {
+        let before = || self.listeners[..earlier].iter().map(|other| &other.guard).chain(first);
+        guard.is_revoked() && before().any(|other| !other.is_revoked())
     }
 }
 
 impl<E: Send + 'static> EventHandler<E> for MultiListenerHandler<E> {
     fn handle(&mut self, event: &E, cx: &mut EventContext) -> anyhow::Result<()> {
-        self.fan_out(event, cx);
+        self.fan_out(None, event, cx);
         Ok(())
     }
 

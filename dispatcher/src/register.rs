@@ -11,10 +11,10 @@ use crate::consumer::{Consumer, call};
 use crate::context::EventContext;
 use crate::control::{BatchEnd, CONTROL, Control};
 use crate::handle::DispatcherHandle;
-use crate::handler::{EventHandler, Guarded, HandlerLoop};
+use crate::handler::{EventHandler, Guarded, Removed, log_inner_failures};
 use crate::inbox::{HandlerEntry, Inbox, Standing};
 use crate::local::Local;
-use crate::route::{ByValue, TypedRoute};
+use crate::route::{ByValue, Route};
 use crate::shared::Shared;
 use crate::tenancy::current_tenant;
 
@@ -63,19 +63,24 @@ impl DispatcherHandle {
 
     /// As [`on`](Self::on), for an [`EventHandler`].
     #[track_caller]
-    pub fn register<E: Send + 'static>(&self, mut handler: impl EventHandler<E>) -> Registration {
+    pub fn register<E: Send + 'static>(&self, handler: impl EventHandler<E>) -> Registration {
+        self.add_listener(handler)
+    }
+
+    #[track_caller]
+    fn add_listener<E: Send + 'static, H: EventHandler<E>>(&self, mut handler: H) -> Registration {
         handler.as_router().into_iter().for_each(|router| router.note_reachable());
         if self.logs_failures {
-            handler.log_inner_failures();
+            log_inner_failures(&mut handler);
         }
-        let mut handler = Guarded::<dyn HandlerLoop<E>>::new(Box::new(handler), self.logs_failures);
+        let mut handler = Guarded::new(handler, self.logs_failures);
         handler.guard.tenant = current_tenant(&self.shared);
         let inbox = self.shared.inbox.lock();
-        self.add(inbox, false, handler, |route, mut handler, cx| {
+        self.add::<E, H, _>(inbox, false, handler, |route, mut handler, cx| {
             let Guarded { guard, handler: own } = &mut handler;
             guard.call::<E>(cx, |cx| own.registered(cx));
-            route.obstacles.failed.append(&mut cx.failed_handlers);
-            route.listeners.listeners.push(handler);
+            route.obstacles().failed.append(&mut cx.failed_handlers);
+            route.add_listener(handler);
         })
     }
 
@@ -96,7 +101,9 @@ impl DispatcherHandle {
         {
             return Err(AlreadyOwned { event_type: type_name::<E>() });
         }
-        Ok(self.add(inbox, true, handler, |route, handler, _| route.owner = Some(handler)))
+        Ok(self.add::<E, Removed, _>(inbox, true, handler, |route, handler, _| {
+            route.set_owner(handler)
+        }))
     }
 
     /// Adds a hook that runs when a batch of events has been handled: when the dispatcher has come to the end
@@ -122,13 +129,14 @@ impl DispatcherHandle {
         DispatcherHandle { shared: self.shared.clone(), logs_failures: true }
     }
 
+    /// `First` is the type of the route's first listener, if the route has no handler yet.
     #[track_caller]
-    fn add<E: Send + 'static, H: Send + ?Sized + 'static>(
+    fn add<E: Send + 'static, First: EventHandler<E>, H: Send + 'static>(
         &self,
         mut inbox: BriefGuard<'_, Inbox>,
         owns: bool,
         mut handler: Guarded<H>,
-        install: fn(&mut TypedRoute<E>, Guarded<H>, &mut EventContext),
+        install: fn(&mut dyn Route, Guarded<H>, &mut EventContext),
     ) -> Registration {
         inbox.last_handler += 1;
         let (id, route) = (inbox.last_handler, inbox.route_of::<E>());
@@ -152,7 +160,7 @@ impl DispatcherHandle {
             let counters = entry.counters.clone();
             inbox.update_directory(route);
             edit(&self.shared, inbox, move |Consumer { routes, cx, .. }| {
-                let route = routes.typed(route, &counters);
+                let route = routes.open::<E, First>(route, counters);
                 tenant.iter().for_each(|tenant| _ = tenant.added.lock().queued.remove(&id));
                 let handler = queued.lock().take();
                 if let Some(handler) = handler.filter(|handler| !handler.guard.is_revoked()) {
