@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use creel_core::sync::as_task;
 use creel_core::{Awaited, Cause, WaitError, Waiter, block};
 use creel_engine::{EngineHandle, Stage, pool_behind};
 
@@ -84,6 +85,11 @@ impl JobControl {
 
     async fn end(&self, waiter: Waiter) -> Result<JobState, WaitError> {
         let (pool, number) = (pool_of(&self.0), self.id().number);
+        let signal =
+            || Some(pool.lock().plan.jobs.get_mut(number)?.ended.get_or_insert_default().clone());
+        let Some(ended) = (!self.state().is_final()).then(|| as_task(signal)).flatten() else {
+            return Ok(self.state());
+        };
         let awaited = || {
             let pool = pool.clone();
             let needs = Box::new(move || pool.lock().plan.end_needs(number, &pool.parts.meter));
@@ -91,7 +97,7 @@ impl JobControl {
         };
         pool.parts
             .gate
-            .wait(&self.0, waiter, awaited, || {
+            .wait(&ended, waiter, awaited, || {
                 // The hand-over would end the job too, but the caller may be what that waits for.
                 if pool.parts.life.is_halted() {
                     let mut state = pool.lock();

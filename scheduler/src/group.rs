@@ -203,16 +203,16 @@ impl Groups {
         self.table.find(self.hasher.hash(name), |other| other == name)
     }
 
-    /// The group, made with these limits if it is new or has been destroyed.
-    pub(crate) fn open(&mut self, name: &str, limits: GroupLimits) -> u32 {
-        if let Some(slot) = self.find(name) {
+    /// The group, made with these limits if it is new or has been destroyed. `found` is the answer of [`find`](Self::find).
+    pub(crate) fn open(&mut self, name: &str, found: Option<u32>, limits: GroupLimits) -> u32 {
+        if let Some(slot) = found {
             let group = &mut self.table[slot];
             if std::mem::take(&mut group.destroyed) {
                 group.limits = limits;
             }
             return slot;
         }
-        let name: SmolStr = name.into();
+        let (hash, name) = (self.hasher.hash(name), SmolStr::from(name));
         self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
         let mut stats = Stats::default();
         self.ever_opened += 1;
@@ -230,7 +230,7 @@ impl Groups {
             stats,
             standing: Standing::None,
         };
-        self.table.insert(self.hasher.hash(&*name), name, group)
+        self.table.insert(hash, name, group)
     }
 
     /// Puts a group in the line that it belongs in after a change. That may remove it, or another.

@@ -13,16 +13,18 @@ use crate::group::{Group, GroupInfo, GroupLimits};
 use crate::id::{JobId, JobInfo};
 use crate::job::Job;
 use crate::job_shared::JobShared;
-use crate::job_table::JobTable;
+use crate::job_table::{JobOptions, JobTable};
 use crate::notification::{Labels, MAX_NOTIFICATIONS};
 use crate::plan::GROUPS_AT_ONCE;
 use crate::state::Cancel;
-use crate::work::TypedJob;
+use crate::work::{Once, TypedJob, Work};
 
 /// Once in this many jobs, a submitter that is this many ahead of the workers lets them catch up.
-const STRIDE: u64 = 1024;
+const STRIDE: u64 = 2048;
 
 type Submitted<T> = Result<JobHandle<T>, Refused<Job<T>>>;
+/// What the table keeps of a job.
+type Submission<T, F> = (Work<T, F>, Option<Box<JobOptions>>);
 
 /// Submits jobs to a [`Scheduler`](crate::Scheduler) and manages its groups. It is cheap to clone,
 /// and works before the scheduler has started.
@@ -49,7 +51,7 @@ impl SchedulerHandle {
         group: &str,
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Submitted<T> {
-        self.admit_named(group, Job::new(work), Wait::FOREVER)
+        self.admit_closure(group, work, Wait::FOREVER)
     }
 
     /// As [`submit`](Self::submit), but a full queue refuses the job at once, on any thread.
@@ -58,7 +60,7 @@ impl SchedulerHandle {
         group: &str,
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Submitted<T> {
-        self.admit_named(group, Job::new(work), Wait::None)
+        self.admit_closure(group, work, Wait::None)
     }
 
     /// As [`submit`](Self::submit), but waits at most `timeout` for room.
@@ -68,7 +70,7 @@ impl SchedulerHandle {
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
         timeout: Duration,
     ) -> Submitted<T> {
-        self.admit_named(group, Job::new(work), Wait::For(timeout))
+        self.admit_closure(group, work, Wait::For(timeout))
     }
 
     /// As [`submit`](Self::submit), for a task. If the future is dropped, the job was not accepted.
@@ -77,13 +79,24 @@ impl SchedulerHandle {
         group: &str,
         work: impl FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Submitted<T> {
-        let submitted = self.admit_async(group, Job::new(work)).await;
-        submitted.map_err(|refused| refused.map(|job| job.group(group)))
+        self.submit_job_async(Job::new(work).group(group)).await
     }
 
-    /// Only a job that is handed back needs its own copy of the name.
-    fn admit_named<T: Send + 'static>(&self, group: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
-        self.admit(group, job, wait).map_err(|refused| refused.map(|job| job.group(group)))
+    #[inline]
+    fn admit_closure<T: Send + 'static>(
+        &self,
+        group: &str,
+        work: impl Once<T>,
+        wait: Wait,
+    ) -> Submitted<T> {
+        let admitted = self.admit(group, (Work::Once(work), None), wait);
+        admitted.map_err(|refused| refused.map(|(work, _)| Job::of(work.boxed()).group(group)))
+    }
+
+    fn admit_job<T: Send + 'static>(&self, job: Job<T>, wait: Wait) -> Submitted<T> {
+        let (name, Job { work, group, options }) = (self.group_of(&job), job);
+        let admitted = self.admit(&name, (work, options), wait);
+        admitted.map_err(|refused| refused.map(|(work, options)| Job { work, group, options }))
     }
 
     /// Submits a job, and waits while its group's queue or the scheduler is full.
@@ -98,7 +111,7 @@ impl SchedulerHandle {
 
     /// As [`submit_job`](Self::submit_job), but a full queue refuses the job at once, on any thread.
     pub fn try_submit_job<T: Send + 'static>(&self, job: Job<T>) -> Submitted<T> {
-        self.admit(&self.group_of(&job), job, Wait::None)
+        self.admit_job(job, Wait::None)
     }
 
     /// As [`submit_job`](Self::submit_job), but waits at most `timeout` for room.
@@ -107,13 +120,24 @@ impl SchedulerHandle {
         job: Job<T>,
         timeout: Duration,
     ) -> Submitted<T> {
-        self.admit(&self.group_of(&job), job, Wait::For(timeout))
+        self.admit_job(job, Wait::For(timeout))
     }
 
     /// As [`submit_job`](Self::submit_job), for a task. If the future is dropped, the job was not accepted.
     pub async fn submit_job_async<T: Send + 'static>(&self, job: Job<T>) -> Submitted<T> {
-        let group = as_task(|| self.group_of(&job));
-        self.admit_async(&group, job).await
+        let (name, Job { work, group, options }) = (&as_task(|| self.group_of(&job)), job);
+        let (cause, mut invalid) = (Cause::current(), None);
+        let attempt = |job, admission: Admission<'_>| {
+            self.attempt((name, &cause), job, admission, &mut invalid)
+        };
+        let admitted = self.pool().parts.gate.admit_async(
+            ("Job", name),
+            (work, options),
+            || self.room_needs(name),
+            attempt,
+        );
+        let admitted = admitted.await.map_err(|refused| self.note_refusal(name, refused, invalid));
+        admitted.map_err(|refused| refused.map(|(work, options)| Job { work, group, options }))
     }
 
     fn group_of<T>(&self, job: &Job<T>) -> String {
@@ -134,7 +158,12 @@ impl SchedulerHandle {
         factory.map_or_else(GroupLimits::default, |factory| factory(name)).check()
     }
 
-    fn admit<T: Send + 'static>(&self, name: &str, job: Job<T>, wait: Wait) -> Submitted<T> {
+    fn admit<T: Send + 'static, F: Once<T>>(
+        &self,
+        name: &str,
+        job: Submission<T, F>,
+        wait: Wait,
+    ) -> Result<JobHandle<T>, Refused<Submission<T, F>>> {
         let (cause, mut invalid) = (Cause::current(), None);
         let gate = &self.pool().parts.gate;
         let admitted = gate.admit(
@@ -151,27 +180,15 @@ impl SchedulerHandle {
         admitted.map_err(|refused| self.note_refusal(name, refused, invalid))
     }
 
-    async fn admit_async<T: Send + 'static>(&self, name: &str, job: Job<T>) -> Submitted<T> {
-        let (cause, mut invalid) = (Cause::current(), None);
-        let gate = &self.pool().parts.gate;
-        let admitted = gate.admit_async(
-            ("Job", name),
-            job,
-            || self.room_needs(name),
-            |job, admission| self.attempt((name, &cause), job, admission, &mut invalid),
-        );
-        admitted.await.map_err(|refused| self.note_refusal(name, refused, invalid))
-    }
-
     /// One attempt at a submission. `invalid` gets what is wrong with a new group's limits.
     #[inline]
-    fn attempt<T: Send + 'static>(
+    fn attempt<T: Send + 'static, F: Once<T>>(
         &self,
         (name, cause): (&str, &Cause),
-        job: Job<T>,
+        job: Submission<T, F>,
         admission: Admission<'_>,
         invalid: &mut Option<InvalidSetting>,
-    ) -> Result<JobHandle<T>, (Job<T>, Reason)> {
+    ) -> Result<JobHandle<T>, (Submission<T, F>, Reason)> {
         let pool = self.pool();
         let mut state = pool.lock();
         let mut slot = state.plan.find_group(name);
@@ -197,11 +214,11 @@ impl SchedulerHandle {
             }
             Ok(()) => {}
         }
-        let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, limits));
+        let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, slot, limits));
         let group = plan.groups.table.key(slot).clone();
         let id = JobId { group, number: plan.stats.accepted + 1 };
-        let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.work, cause.clone()));
-        plan.accept(shared.clone(), slot, job.priority, job.options, cause.clone(), cx);
+        let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.0, cause.clone()));
+        plan.accept(shared.clone(), slot, job.1, cause.clone(), cx);
         pool.unlock_and_wake(state);
         Ok(JobHandle::new(shared))
     }
@@ -244,12 +261,12 @@ impl SchedulerHandle {
         let has_threads =
             self.pool().parts.life.is_started() && !self.pool().parts.identity.is_simulated();
         let mut finished = None;
-        for _ in 0..if has_threads { 8 } else { 0 } {
+        for _ in 0..if has_threads { 16 } else { 0 } {
             let (now, backlog) = {
                 let plan = &self.pool().lock().plan;
-                (plan.stats.finished, plan.jobs.len())
+                (plan.stats.finished, plan.jobs.len() as u64)
             };
-            let is_ahead = backlog >= if finished.is_none() { STRIDE as usize } else { 1 };
+            let is_ahead = backlog >= if finished.is_none() { STRIDE } else { STRIDE / 8 };
             if !is_ahead || finished.replace(now).is_some_and(|before| now - before < 32) {
                 break;
             }
@@ -327,8 +344,9 @@ impl SchedulerHandle {
     ) {
         interrupt(&self.0, |table| {
             let first_limits = first_limits.filter(|_| !self.pool().parts.life.is_closed());
-            let opened = first_limits.map(|limits| table.open_group(name, limits));
-            if let Some(slot) = opened.or_else(|| table.find_group(name)) {
+            let found = table.find_group(name);
+            let opened = first_limits.map(|limits| table.open_group(name, found, limits));
+            if let Some(slot) = opened.or(found) {
                 change(&mut table.groups.table[slot], table.stage != Stage::Open);
                 table.place(slot);
             }

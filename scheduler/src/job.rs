@@ -13,7 +13,6 @@ use crate::work::Work;
 pub struct Job<T> {
     pub(crate) work: Work<T>,
     pub(crate) group: Option<String>,
-    pub(crate) priority: i32,
     /// Few jobs have any.
     pub(crate) options: Option<Box<JobOptions>>,
 }
@@ -49,8 +48,8 @@ impl<T> Job<T> {
         Self::of(Work::Detached(Box::new(hand_off)))
     }
 
-    fn of(work: Work<T>) -> Self {
-        Self { work, group: None, priority: 0, options: None }
+    pub(crate) fn of(work: Work<T>) -> Self {
+        Self { work, group: None, options: None }
     }
 
     /// Names the job's group. Without it, [`group_by`](crate::SchedulerBuilder::group_by) does.
@@ -68,7 +67,7 @@ impl<T> Job<T> {
 
     /// In its group, a job starts before those with a lower priority. The default is 0.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.priority = priority;
+        self.options.get_or_insert_default().priority = priority;
         self
     }
 
@@ -91,7 +90,7 @@ impl<T> fmt::Debug for Job<T> {
         f.debug_struct("Job")
             .field("group", &self.group)
             .field("labels", &self.options.as_ref().map(|options| &options.labels))
-            .field("priority", &self.priority)
+            .field("priority", &self.options.as_ref().map_or(0, |options| options.priority))
             .finish_non_exhaustive()
     }
 }

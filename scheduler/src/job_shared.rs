@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use creel_core::sync::Ordering::{Release, SeqCst};
+use creel_core::Retry;
+use creel_core::sync::Ordering::{self, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64};
-use creel_core::{Retry, Signal};
 use creel_state::State;
 
 use crate::context::JobContext;
@@ -25,15 +25,7 @@ pub(crate) struct JobShared<B: ?Sized = dyn ErasedJob> {
     pub(crate) attempts: AtomicU64,
     /// The bits of an `f64`.
     pub(crate) progress: AtomicU64,
-    /// Notified when the state becomes final.
-    pub(crate) ended: Signal,
     pub(crate) body: B,
-}
-
-impl AsRef<Signal> for JobShared {
-    fn as_ref(&self) -> &Signal {
-        &self.ended
-    }
 }
 
 impl JobShared {
@@ -46,7 +38,6 @@ impl JobShared {
             progress_is_news: AtomicBool::new(false),
             attempts: AtomicU64::new(0),
             progress: AtomicU64::new(0),
-            ended: Signal::default(),
             body,
         })
     }
@@ -55,13 +46,8 @@ impl JobShared {
         JobState::ALL[usize::from(self.state.load(SeqCst))]
     }
 
-    pub(crate) fn set_state(&self, state: JobState) {
-        if state.is_final() {
-            self.state.store(state as u8, SeqCst);
-            self.ended.notify();
-        } else {
-            self.state.store(state as u8, Release);
-        }
+    pub(crate) fn set_state(&self, state: JobState, order: Ordering) {
+        self.state.store(state as u8, order);
     }
 
     #[inline]

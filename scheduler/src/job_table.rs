@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::sync::Ordering::{Relaxed, SeqCst};
-use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Time};
+use creel_core::sync::Ordering::{Relaxed, Release, SeqCst};
+use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Signal, Time};
 use creel_engine::{PlanContext, Stage, Stats};
 
 use crate::group::{Group, GroupLimits, Groups, Rank};
@@ -34,6 +34,7 @@ pub enum Cancellation {
 }
 
 pub(crate) struct JobOptions {
+    pub(crate) priority: i32,
     pub(crate) retry: RetryPolicy,
     pub(crate) queue_timeout: Duration,
     pub(crate) run_timeout: Duration,
@@ -43,7 +44,13 @@ pub(crate) struct JobOptions {
 impl Default for JobOptions {
     fn default() -> Self {
         let (retry, labels) = (RetryPolicy::default().max_retries(0), Labels::new());
-        Self { retry, queue_timeout: Duration::MAX, run_timeout: Duration::MAX, labels }
+        Self {
+            priority: 0,
+            retry,
+            queue_timeout: Duration::MAX,
+            run_timeout: Duration::MAX,
+            labels,
+        }
     }
 }
 
@@ -61,6 +68,8 @@ pub(crate) struct Entry {
     pub(crate) since: Time,
     is_sampled: bool,
     pub(crate) cause: Cause,
+    /// Notified when the state becomes final. The first who waits for that makes it.
+    pub(crate) ended: Option<Arc<Signal>>,
     /// A worker and a completion each keep the job's slot.
     pub(crate) has_worker: bool,
     pub(crate) has_completion: bool,
@@ -138,13 +147,16 @@ impl JobTable {
     }
 
     pub(crate) fn find_group(&self, name: &str) -> Option<u32> {
-        let name = self.group_name(name);
-        self.groups.find(name)
+        self.groups.find(self.group_name(name))
     }
 
-    pub(crate) fn open_group(&mut self, name: &str, limits: GroupLimits) -> u32 {
-        let name = self.group_name(name);
-        self.groups.open(name, limits)
+    pub(crate) fn open_group(
+        &mut self,
+        name: &str,
+        found: Option<u32>,
+        limits: GroupLimits,
+    ) -> u32 {
+        self.groups.open(self.group_name(name), found, limits)
     }
 
     /// Changes the scheduler's counters and a group's alike.
@@ -168,7 +180,6 @@ impl JobTable {
         &mut self,
         shared: Arc<JobShared>,
         group: u32,
-        priority: i32,
         options: Option<Box<JobOptions>>,
         cause: Cause,
         cx: &mut Context,
@@ -180,12 +191,13 @@ impl JobTable {
             shared,
             state: JobState::Inited,
             group,
-            priority,
+            priority: options.as_ref().map_or(0, |options| options.priority),
             options,
             timer: self.set_timer(number, timeout, cx),
             since: cx.recent(),
             is_sampled,
             cause,
+            ended: None,
             has_worker: false,
             has_completion: false,
             has_callback: false,
@@ -229,7 +241,9 @@ impl JobTable {
         if from != JobState::Inited {
             entry.timer.take().map(|timer| self.timers.remove(timer));
         }
-        entry.shared.set_state(to);
+        let ended = entry.ended.as_ref().filter(|_| to.is_final());
+        entry.shared.set_state(to, if ended.is_some() { SeqCst } else { Release });
+        ended.inspect(|signal| signal.notify());
         if self.listeners.on_job.is_some() {
             self.notifications.push_back(Notification::State(entry.shared.id.clone(), from, to));
         }

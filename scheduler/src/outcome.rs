@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::Duration;
 
-use creel_core::sync::Mutex;
+use creel_core::sync::BriefMutex;
 use creel_core::{
     Cause, Facts, Panic, Retry, catch, chain_text, dispose_or_log, log_warn, storable,
 };
@@ -15,7 +15,7 @@ use crate::job_shared::{AttemptResult, JobShared};
 type Callback<T> = Box<dyn FnOnce(Result<T, JobError>) -> anyhow::Result<()> + Send>;
 
 /// No other lock is taken under this one, and values are dropped outside it.
-pub(crate) struct Outcome<T>(Mutex<Slots<T>>);
+pub(crate) struct Outcome<T>(BriefMutex<Slots<T>>);
 
 struct Slots<T> {
     result: Option<anyhow::Result<T>>,
@@ -29,7 +29,7 @@ struct Slots<T> {
 impl<T: 'static> Outcome<T> {
     pub(crate) fn new(cause: Cause) -> Self {
         let cause = cause.without_span();
-        Self(Mutex::new(Slots { result: None, is_taken: false, callback: None, cause }))
+        Self(BriefMutex::new(Slots { result: None, is_taken: false, callback: None, cause }))
     }
 
     pub(crate) fn of(job: &JobShared) -> &Self {

@@ -29,7 +29,7 @@ impl JobState {
     /// Whether this is one of the four states that a job ends in.
     #[inline]
     pub fn is_final(self) -> bool {
-        TABLE.is_final(self)
+        self as u8 >= Self::Succeeded as u8
     }
 
     /// Where the table leads. It has no hooks, so a job needs no machine.

@@ -11,25 +11,41 @@ use crate::job_shared::{AttemptResult, ErasedJob, JobShared};
 use crate::job_table::JobTable;
 use crate::outcome::Outcome;
 
-type Once<T> = dyn FnOnce(&JobContext) -> anyhow::Result<T> + Send;
+/// The closure of a job that runs once.
+pub(crate) trait Once<T>: FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static {}
+
+impl<T, F: FnOnce(&JobContext) -> anyhow::Result<T> + Send + 'static> Once<T> for F {}
+
+pub(crate) type BoxedOnce<T> = Box<dyn FnOnce(&JobContext) -> anyhow::Result<T> + Send>;
 type Many<T> = dyn FnMut(&JobContext) -> anyhow::Result<T> + Send;
 type Detached<T> = dyn FnOnce(Completion<T>) -> anyhow::Result<()> + Send;
 
-pub(crate) enum Work<T> {
-    Once(Box<Once<T>>),
+/// A closure that is submitted as it is lies here without a box, which spares its job an allocation.
+pub(crate) enum Work<T, F = BoxedOnce<T>> {
+    Once(F),
     Many(Box<Many<T>>),
     Detached(Box<Detached<T>>),
 }
 
-pub(crate) struct TypedJob<T> {
+impl<T, F: Once<T>> Work<T, F> {
+    pub(crate) fn boxed(self) -> Work<T> {
+        match self {
+            Self::Once(work) => Work::Once(Box::new(work)),
+            Self::Many(work) => Work::Many(work),
+            Self::Detached(work) => Work::Detached(work),
+        }
+    }
+}
+
+pub(crate) struct TypedJob<T, F> {
     engine: EngineHandle<JobTable>,
     /// Taken out for each attempt.
-    work: BriefMutex<Option<Work<T>>>,
+    work: BriefMutex<Option<Work<T, F>>>,
     outcome: Outcome<T>,
 }
 
-impl<T: 'static> TypedJob<T> {
-    pub(crate) fn new(engine: EngineHandle<JobTable>, work: Work<T>, cause: Cause) -> Self {
+impl<T: 'static, F> TypedJob<T, F> {
+    pub(crate) fn new(engine: EngineHandle<JobTable>, work: Work<T, F>, cause: Cause) -> Self {
         Self { engine, work: BriefMutex::new(Some(work)), outcome: Outcome::new(cause) }
     }
 
@@ -42,7 +58,7 @@ impl<T: 'static> TypedJob<T> {
     }
 }
 
-impl<T: Send + 'static> ErasedJob for TypedJob<T> {
+impl<T: Send + 'static, F: Once<T>> ErasedJob for TypedJob<T, F> {
     fn engine(&self) -> &dyn Any {
         &self.engine
     }
