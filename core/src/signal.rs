@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{
-    AtomicU64, AtomicUsize, Condvar, Instant, Mutex, after_locks, spin_until, thread_local,
+    AtomicU64, AtomicUsize, Condvar, Instant, LastWaker, Mutex, after_locks, thread_local,
 };
 
 thread_local! {
@@ -30,6 +30,7 @@ pub struct Signal {
     /// By their watch's key. This lock also guards the gap between a last look at `epoch` and a sleep.
     wakers: Mutex<BTreeMap<u64, Waker>>,
     changed: Condvar,
+    last_waker: LastWaker,
 }
 
 impl Signal {
@@ -42,6 +43,7 @@ impl Signal {
     }
 
     fn wake_watchers(&self) {
+        self.last_waker.note();
         self.epoch.fetch_add(1, SeqCst);
         let wakers = mem::take(&mut *self.wakers.lock());
         self.changed.notify_all();
@@ -92,7 +94,7 @@ impl Watch<'_> {
 
     /// As [`sleep`](Self::sleep), but spins first, for an answer that may be microseconds away.
     pub fn spin_then_sleep(&mut self, deadline: Option<Instant>) -> bool {
-        spin_until(|| self.notified()) || self.sleep(deadline)
+        self.signal.last_waker.spin_until(|| self.notified()) || self.sleep(deadline)
     }
 
     /// For a task: the answer of `look`, or a wake-up at the next notification.

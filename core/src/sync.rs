@@ -72,3 +72,21 @@ pub fn lock_in_turn<G>(try_lock: impl Fn() -> Option<G>, lock: impl FnOnce() -> 
     }
     try_lock().unwrap_or_else(|| stay_away(try_lock, lock))
 }
+
+/// The core of the thread that last woke a waiter, counted from 1. While the waiter spins on that core, that thread cannot run.
+#[derive(Debug, Default)]
+pub struct LastWaker(std::sync::atomic::AtomicUsize);
+
+impl LastWaker {
+    /// The calling thread is waking the waiter.
+    pub fn note(&self) {
+        self.0.store(primitives::current_core().map_or(0, |core| core + 1), Ordering::Relaxed);
+    }
+
+    /// As [`spin_until`], but false at once on the last waker's core.
+    #[inline]
+    pub fn spin_until(&self, is_over: impl FnMut() -> bool) -> bool {
+        let core = self.0.load(Ordering::Relaxed).checked_sub(1);
+        (core.is_none() || core != primitives::current_core()) && spin_until(is_over)
+    }
+}

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use creel_core::sync::Ordering::{Acquire, Release};
 use creel_core::sync::{
-    AtomicBool, AtomicU64, BriefGuard, BriefMutex, CachePadded, Condvar, Mutex,
+    AtomicBool, AtomicU64, BriefGuard, BriefMutex, CachePadded, Condvar, LastWaker, Mutex,
 };
 use creel_core::{Needs, Owner, Party, Reason, Refused, Role, short_type_name};
 use creel_engine::{EngineStatus, Parts};
@@ -40,6 +40,7 @@ pub(crate) struct Shared {
     pub(crate) inbox: CachePadded<BriefMutex<Inbox>>,
     /// Wakes the consumer; it goes with `falling_asleep`.
     pub(crate) wake: Condvar,
+    pub(crate) last_waker: LastWaker,
     /// The consumer holds this from its last look at `has_news` until it sleeps.
     pub(crate) falling_asleep: Mutex<()>,
     /// The inbox has news for the consumer. This is changed only under the lock, and read without
@@ -82,6 +83,7 @@ impl Shared {
             answers: OnceLock::new(),
             inbox,
             wake,
+            last_waker: LastWaker::default(),
             falling_asleep: Mutex::new(()),
             has_news,
             has_revoked,
@@ -97,6 +99,7 @@ impl Shared {
         let sleeping = std::mem::take(&mut inbox.sleeping);
         drop(inbox);
         if sleeping {
+            self.last_waker.note();
             drop(self.falling_asleep.lock());
             self.wake.notify_one();
         }

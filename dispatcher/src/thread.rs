@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_core::sync::Ordering::Acquire;
-use creel_core::sync::{pause_for, spin_until};
+use creel_core::sync::{nap, pause_for};
 use creel_core::{Time, has_woken_task};
 
 use crate::consumer::Consumer;
@@ -11,7 +11,11 @@ use crate::shared::Shared;
 
 /// The pauses, in microseconds, for which a stream of posts is left to grow between batches. To take
 /// each event as it comes would make both cores fight for the inbox.
-const LINGER: [u64; 6] = [2, 4, 8, 16, 32, 32];
+const LINGER: [u64; 3] = [2, 4, 8];
+/// So many events in one batch are a stream, which is likely to go on.
+const STREAM: usize = 256;
+/// The capacity that holds what a stream brings during a nap.
+const ROOM_FOR_NAP: usize = 1 << 15;
 
 /// How many times as long the thread spins after it has answered a task. The task's own thread has
 /// to wake first, and its next request would otherwise pay for a second wake-up.
@@ -23,10 +27,12 @@ const SHRINK_AFTER: Duration = Duration::from_millis(250);
 /// Runs the consumer until the dispatcher halts.
 pub(crate) fn work(consumer: &mut Consumer, shared: &Shared) {
     let life = &shared.parts.life;
-    let mut shrink_at = Time::NEVER;
-    while while_busy(consumer, shared, |consumer| work_off(consumer, shared)) {
+    let (mut shrink_at, mut last_batch) = (Time::NEVER, 0);
+    while while_busy(consumer, shared, |consumer| last_batch = work_off(consumer, shared)) {
         let spins = if has_woken_task() { SPINS_FOR_TASK } else { 1 };
-        if (0..spins).any(|_| spin_until(|| shared.has_news.load(Acquire))) {
+        let has_news =
+            (0..spins).any(|_| shared.last_waker.spin_until(|| shared.has_news.load(Acquire)));
+        if has_news || (last_batch >= STREAM && nap_in_stream(shared)) {
             continue;
         }
         if std::mem::take(&mut consumer.cx.cursor.needs_shrink) {
@@ -62,15 +68,19 @@ pub(crate) fn while_busy(
     !is_halted
 }
 
+/// Handles events until there are none. Returns the size of the last batch that was posted.
 #[inline(always)]
-fn work_off(consumer: &mut Consumer, shared: &Shared) {
+fn work_off(consumer: &mut Consumer, shared: &Shared) -> usize {
+    let mut last_batch = 0;
     while !shared.parts.life.is_halted() && consumer.gather(shared) {
         consumer.run(u64::MAX, shared);
         let cursor = &consumer.cx.cursor;
-        if consumer.pulled > 1 && cursor.done == cursor.tail && shared.has_news.load(Acquire) {
+        last_batch = consumer.pulled;
+        if last_batch > 1 && cursor.done == cursor.tail && shared.has_news.load(Acquire) {
             linger(shared);
         }
     }
+    last_batch
 }
 
 /// Waits while posts keep coming thick and fast.
@@ -82,10 +92,21 @@ fn linger(shared: &Shared) {
         // If the lock is taken, somebody is posting.
         let Some(inbox) = shared.inbox.try_lock() else { continue };
         let grown = inbox.batch.len.saturating_sub(std::mem::replace(&mut seen, inbox.batch.len));
-        if grown < pause as usize || inbox.flushing > 0 {
+        if grown < pause as usize || !inbox.flushes.is_empty() {
             return;
         }
     }
+    nap_in_stream(shared);
+}
+
+/// Leaves the core to others for the shortest time that the system sleeps: to a thread whose flush has ended, or to a poster
+/// on the same core. No post ends a nap, so that poster is not interrupted for each event. False if there is too little room.
+fn nap_in_stream(shared: &Shared) -> bool {
+    let has_room = shared.parts.gate.capacity() >= ROOM_FOR_NAP;
+    if has_room {
+        nap(Duration::from_micros(1));
+    }
+    has_room
 }
 
 /// Sleeps until there is news or it is `time`.

@@ -231,3 +231,8 @@ pub mod thread {
 pub type BriefMutex<T> = Mutex<T>;
 /// Holds a [`BriefMutex`].
 pub type BriefGuard<'a, T> = MutexGuard<'a, T>;
+
+/// A model has no cores.
+pub(super) fn current_core() -> Option<usize> {
+    None
+}

@@ -80,3 +80,11 @@ pub fn spin_until(mut is_over: impl FnMut() -> bool) -> bool {
         over
     })
 }
+
+/// The calling thread's core, where the system tells it.
+pub(super) fn current_core() -> Option<usize> {
+    std::cfg_select! {
+        target_os = "linux" => Some(rustix::thread::sched_getcpu()),
+        _ => None,
+    }
+}
