@@ -1,8 +1,8 @@
 //! What the calling thread does for which tree.
 
 use std::cell::RefCell;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use crate::owner::{Owner, Party, WorkerId};
 use crate::runtime::Runtime;
@@ -84,10 +84,37 @@ impl Role {
         RoleGuard(replace(Some(self)))
     }
 
+    /// Changes the service and the duty in the calling thread's role, until the answer is dropped. That costs half as much as
+    /// to [`enter`](Self::enter) another role.
+    #[inline]
+    pub fn work_for(owner: Arc<dyn Owner>, duty: Duty) -> impl Sized {
+        struct Other(Option<Arc<dyn Owner>>, Duty);
+        impl Other {
+            #[inline]
+            fn swap(&mut self) {
+                let _ = CURRENT.try_with(|current| {
+                    if let Some(role) = &mut *current.borrow_mut() {
+                        mem::swap(&mut role.owner, &mut self.0);
+                        mem::swap(&mut role.duty, &mut self.1);
+                    }
+                });
+            }
+        }
+        impl Drop for Other {
+            #[inline]
+            fn drop(&mut self) {
+                self.swap();
+            }
+        }
+        let mut other = Other(Some(owner), duty);
+        other.swap();
+        other
+    }
+
     /// Exchanges the calling thread's role with `other`, which is cheaper than a clone to enter.
     #[inline]
     pub fn swap(other: &mut Option<Role>) {
-        let _ = CURRENT.try_with(|current| std::mem::swap(&mut *current.borrow_mut(), other));
+        let _ = CURRENT.try_with(|current| mem::swap(&mut *current.borrow_mut(), other));
     }
 
     /// Asks about the calling thread's role; `None` on a thread that has none.

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock, Weak};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::log_queue::LogQueue;
 use crate::manual_clock::ManualClock;
@@ -155,7 +155,15 @@ impl Runtime {
         Some(SpanGuard::new(id, move || tracer.end(id, self.now())))
     }
 
-    /// Tells the watchdog that an engine has work, so that it takes samples.
+    /// Tells the watchdog of a deadline that is so much time `ahead`. For a distant one, its next round is soon enough.
+    pub fn note_deadline(&self, ahead: Duration) {
+        match ahead >= Duration::from_secs(1) && self.deadline_clock.get().is_none() {
+            true => self.note_busy(),
+            false => self.watchdog.notify(),
+        }
+    }
+
+    /// Tells the watchdog that the tree has work. The watchdog then goes its rounds, and samples the engines, until the work has ended.
     #[inline]
     pub fn note_busy(&self) {
         if !self.sampling.load(SeqCst) {
@@ -164,7 +172,7 @@ impl Runtime {
         }
     }
 
-    /// Whether an engine has had work since the last call of [`sample`](Self::sample).
+    /// Whether the tree has had work since the last call of [`sample`](Self::sample).
     pub fn is_busy(&self) -> bool {
         self.sampling.load(SeqCst)
     }

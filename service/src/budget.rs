@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use creel_core::Time;
-use creel_core::sync::Mutex;
+use creel_core::sync::BriefMutex;
 
 /// The time for the stop of one service and all below it. A step is charged to its service's budget
 /// and to those above.
@@ -15,7 +15,7 @@ pub(crate) struct Budget {
     is_default: bool,
     /// Set late if the subtree was stopping before its ancestor was.
     parent: OnceLock<Arc<Budget>>,
-    account: Mutex<Account>,
+    account: BriefMutex<Account>,
 }
 
 #[derive(Debug)]
@@ -32,16 +32,25 @@ struct Account {
 /// Once that has run out, a step still gets 0.8% of the total, which keeps 20 hung steps within 1.2
 /// times the total. Beyond those the share shrinks again, to 1 ms in 25 s.
 fn share(total: Duration, spent: Duration) -> Duration {
+    let most = total.saturating_sub(spent) / 5 * 4;
+    if spent <= total / 2 {
+        return most;
+    }
     let reserve = total.saturating_add(total / 5).saturating_sub(spent);
     let least = (total / 125).min(reserve / 4).max(total / 25_000);
-    (total.saturating_sub(spent) / 5 * 4).max(least)
+    most.max(least)
 }
 
 impl Budget {
     pub(crate) fn new(total: Duration, is_default: bool, now: Time) -> Arc<Self> {
         let first = share(total, Duration::ZERO);
         let account = Account { spent: Duration::ZERO, charged_until: now, wait: (first, first) };
-        Arc::new(Self { total, is_default, parent: OnceLock::new(), account: Mutex::new(account) })
+        Arc::new(Self {
+            total,
+            is_default,
+            parent: OnceLock::new(),
+            account: BriefMutex::new(account),
+        })
     }
 
     pub(crate) fn set_parent(&self, parent: &Arc<Budget>) {

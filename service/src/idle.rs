@@ -117,7 +117,7 @@ impl IdleWait {
 
 impl AwaitedTenancy {
     fn new(node: Arc<Node>, tenancy: Arc<dyn Tenancy>) -> Option<Self> {
-        Some(Self { budget: node.budget()?, node, tenancy, was_busy: false })
+        Some(Self { budget: node.budget()?.clone(), node, tenancy, was_busy: false })
     }
 
     /// If the service's handlers are busy at the end of their share, fails it and ends them.
@@ -141,7 +141,7 @@ impl AwaitedTenancy {
 
 impl AwaitedEngine {
     fn new(node: Arc<Node>) -> Option<Self> {
-        let (engine, budget) = (node.engine()?, node.budget()?);
+        let (engine, budget) = (node.engine()?, node.budget()?.clone());
         let has_overrun =
             matches!(node.record.lock().extras().engine_timing, EngineTiming::Overran(_));
         (!has_overrun).then_some(Self { node, engine, budget, was_busy: false })

@@ -1,11 +1,11 @@
 //! One service in a tree, and all that the framework knows of it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::thread::JoinHandle;
-use creel_core::sync::{AtomicBool, Mutex};
+use creel_core::sync::{AtomicBool, BriefMutex};
 use creel_core::{Actor, Party, Runtime, Tenancy, Time};
 use creel_engine::{EngineStatus, LifeCycle};
 use foldhash::HashMap;
@@ -47,9 +47,11 @@ pub(crate) struct Node {
     pub(crate) family: Arc<Family>,
     /// Whether `Record::stop` is set, for threads that must not lock.
     is_stopping: AtomicBool,
+    /// Once a stop is requested: the budget of the nearest service that has one.
+    budget: OnceLock<Arc<Budget>>,
     /// Taken after the agenda's lock, and never together with another node's. No user code runs
     /// under it, so whatever holds a user's value is taken out before it is dropped.
-    pub(crate) record: Mutex<Record>,
+    pub(crate) record: BriefMutex<Record>,
 }
 
 /// What siblings have in common. It keeps their paths when their parent is gone.
@@ -101,11 +103,10 @@ pub(crate) type StartObserver = Box<dyn FnOnce(&Arc<Node>) -> anyhow::Result<Box
 pub(crate) type Reload = dyn Fn() -> anyhow::Result<anyhow::Result<()>> + Send + Sync;
 
 /// A stop that has been requested.
+#[derive(Default)]
 pub(crate) struct Stop {
     /// The operation that will have stopped the service.
     pub(crate) operation: u64,
-    /// That of the nearest service that has one.
-    pub(crate) budget: Arc<Budget>,
     /// The service leaves its parent afterwards.
     pub(crate) leaves: bool,
     /// Its supervisor has stopped it, and takes its failures.
@@ -313,7 +314,7 @@ impl Node {
         own_deadlines: Deadlines,
         hooks: Box<dyn Hooks>,
     ) -> Arc<Node> {
-        let record = Mutex::new(Record {
+        let record = BriefMutex::new(Record {
             life: Life::Built,
             state: ServiceState::NotInited,
             reached: [Time::NEVER; 3],
@@ -325,7 +326,8 @@ impl Node {
             extras: None,
         });
         let deadlines = family.deadlines.changed_by(own_deadlines);
-        Arc::new(Node { name, deadlines, family, is_stopping: AtomicBool::new(false), record })
+        let (is_stopping, budget) = Default::default();
+        Arc::new(Node { name, deadlines, family, is_stopping, budget, record })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
@@ -379,8 +381,8 @@ impl Node {
         self.record.lock().stop.as_ref().map(|stop| stop.operation)
     }
 
-    pub(crate) fn budget(&self) -> Option<Arc<Budget>> {
-        self.is_stopping().then(|| Some(self.record.lock().stop.as_ref()?.budget.clone()))?
+    pub(crate) fn budget(&self) -> Option<&Arc<Budget>> {
+        self.budget.get()
     }
 
     pub(crate) fn engine(&self) -> Option<LifeCycle> {
@@ -420,8 +422,8 @@ impl Node {
     /// its budget. `above` is the parent's budget, if the parent is stopping.
     pub(crate) fn mark_stopping(&self, operation: u64, above: Option<&Arc<Budget>>, now: Time) {
         let mut record = self.record.lock();
-        if let Some(earlier) = &record.stop {
-            return above.into_iter().for_each(|above| earlier.budget.set_parent(above));
+        if let Some(earlier) = self.budget() {
+            return above.into_iter().for_each(|above| earlier.set_parent(above));
         }
         let EffectiveDeadlines { stop: total, sets_stop, .. } = self.deadlines;
         let budget = above.filter(|_| !sets_stop).cloned().unwrap_or_else(|| {
@@ -429,19 +431,13 @@ impl Node {
             above.into_iter().for_each(|above| own.set_parent(above));
             own
         });
-        record.stop = Some(Stop {
-            operation,
-            budget: budget.clone(),
-            leaves: false,
-            by_supervisor: false,
-            is_replaced: false,
-            has_revoked: false,
-        });
+        let budget = self.budget.get_or_init(|| budget);
+        record.stop = Some(Stop { operation, ..Stop::default() });
         self.is_stopping.store(true, SeqCst);
         record.extras.iter().flat_map(|extras| &extras.token).for_each(StopToken::fire);
         let children = record.children();
         drop(record);
-        children.iter().for_each(|child| child.mark_stopping(operation, Some(&budget), now));
+        children.iter().for_each(|child| child.mark_stopping(operation, Some(budget), now));
     }
 
     /// Visits the subtree in the order of starting, each node under its lock.

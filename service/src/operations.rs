@@ -106,7 +106,7 @@ impl Operations {
         self.ready.push_back(number);
         let runtime = self.all[&number].top.runtime();
         runtime.runner.notify();
-        runtime.watchdog.notify();
+        if self.lacks_runner() { runtime.watchdog.notify() } else { runtime.note_busy() }
     }
 
     pub(crate) fn get(&mut self, number: u64) -> &mut Operation {

@@ -7,10 +7,10 @@ use std::time::Duration;
 use creel_core::{Duty, Role, Time, catch_panic};
 
 use crate::error::{Phase, ServiceError};
-use crate::node::Node;
+use crate::node::{Hook, Node};
 use crate::step::Step;
 use crate::step_run::{Locked, StepRun};
-use crate::tree::Tree;
+use crate::tree::{Tree, TreeThreads};
 use crate::{reloading, starting, stopping, supervising, threads};
 
 pub(crate) enum StepOutcome {
@@ -22,8 +22,12 @@ pub(crate) enum StepOutcome {
 }
 
 /// Spawns the runner that has been given this number.
-pub(crate) fn spawn(tree: &Arc<Tree>, runner: u64) -> Result<(), ServiceError> {
-    let (mut threads, own) = (tree.threads.lock(), tree.clone());
+pub(crate) fn spawn(
+    tree: &Arc<Tree>,
+    threads: &mut TreeThreads,
+    runner: u64,
+) -> Result<(), ServiceError> {
+    let own = tree.clone();
     // Their thread-locals may still be being dropped. Whoever joins the new runner waits for that too.
     let ended: Vec<_> = threads.runners.extract_if(.., |_, other| other.is_finished()).collect();
     let thread = threads::spawn(tree.thread_name("runner"), move || {
@@ -72,7 +76,8 @@ pub(crate) fn step<'a>(
         return StepOutcome::Done;
     };
     let now = own.returned.take().unwrap_or_else(|| tree.runtime.deadline_now());
-    let _role = threads::role_for(&node, Duty::Hooks(operation)).enter();
+    let duty = if matches!(step, Step::Drain) { Duty::Drain } else { Duty::Hooks };
+    let _role = Role::work_for(node.clone(), duty(operation));
     let run = &StepRun { tree, node: &node, now, runner, operation };
     let in_charge = match step {
         Step::BringUpLateChild => starting::bring_up_late_child(run, agenda),
@@ -87,7 +92,7 @@ pub(crate) fn step<'a>(
         Step::Start => starting::start(run, agenda),
         Step::Reach(state, added) => starting::reach(run, agenda, state, added),
         Step::PlanStop => stopping::plan_stop(run, agenda),
-        Step::Drain => stopping::drain(run, agenda),
+        Step::Drain => run.call_hook(agenda, Phase::Drain, |hooks| hooks.call(Hook::Drain, &node)),
         Step::RefuseOutsiders => stopping::refuse_outsiders(run, agenda),
         Step::CloseTenancies => stopping::close_tenancies(run, agenda),
         Step::RevokeTenancies => stopping::revoke_tenancies(run, agenda),
@@ -125,9 +130,14 @@ fn end_operation(tree: &Tree, mut agenda: Locked<'_>, runner: u64, operation: u6
     agenda.finished |= ended.as_ref().is_some_and(|ended| is_stop_of_root(&ended.top));
     // Nodes hold the tree, and may own a user's values.
     let rebuilds = agenda.finished.then(|| mem::take(&mut agenda.rebuilds));
-    if agenda.operations.is_empty() {
-        // The watchdog has no deadline to wake for any more, and spare runners end.
+    if agenda.finished {
         tree.runtime.watchdog.notify();
+    } else if agenda.operations.is_empty() {
+        // The watchdog has no deadline to wake for any more.
+        tree.runtime.note_busy();
+    }
+    if agenda.operations.is_empty() && agenda.operations.runner_count() > 1 {
+        // Spare runners end.
         tree.runtime.runner.notify();
     }
     drop((agenda, ended, rebuilds));

@@ -162,11 +162,15 @@ pub fn check_is_own(engine: &EngineRef, cx: &ServiceContext) -> anyhow::Result<(
 struct ServiceHooks<S> {
     service: S,
     tree: Arc<Tree>,
+    /// Made for the first hook. It holds the node, which holds these hooks until the stop that follows every `init`.
+    cx: Option<ServiceContext>,
 }
 
 impl<S: Service> Hooks for ServiceHooks<S> {
     fn call(&mut self, hook: Hook, node: &Arc<Node>) -> anyhow::Result<()> {
-        let cx = &ServiceContext(Member { tree: self.tree.clone(), node: node.clone() });
+        let cx = self.cx.get_or_insert_with(|| {
+            ServiceContext(Member { tree: self.tree.clone(), node: node.clone() })
+        });
         match hook {
             Hook::Init => self.service.init(cx),
             Hook::Start => self.service.start(cx),
@@ -195,7 +199,7 @@ pub(crate) fn build_node(
     let (engine, deadlines) = (service.engine().map(LifeCycle::new), service.deadlines());
     let has_independent_children = service.has_independent_children();
     let observer = service.take_observer();
-    let hooks = Box::new(ServiceHooks { service, tree: tree.clone() });
+    let hooks = Box::new(ServiceHooks { service, tree: tree.clone(), cx: None });
     let node = Node::new(family, name, deadlines, hooks);
     if has_independent_children {
         node.record.lock().extras().has_independent_children = true;

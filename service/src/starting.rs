@@ -7,7 +7,7 @@ use creel_engine::LifeCycle;
 
 use crate::agenda::Agenda;
 use crate::error::Phase;
-use crate::node::{Hook, Life, Node};
+use crate::node::{Hook, Life, Node, Record};
 use crate::simulated::SimulatedEngine;
 use crate::state::ServiceState;
 use crate::step::Step;
@@ -68,21 +68,19 @@ pub(crate) fn init<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a
     if is_cut_short(run, &agenda) {
         return Some(agenda);
     }
-    let has_observer = |node: &Arc<Node>| {
-        node.record.lock().extras.as_ref().is_some_and(|own| own.start_observer.is_some())
-    };
+    let has_observer =
+        |record: &Record| record.extras.as_ref().is_some_and(|own| own.start_observer.is_some());
     let mut observers = if node.is_root() { run.tree.notable_within(node) } else { Vec::new() };
-    observers.retain(|other| has_observer(other) && !other.is_stopping());
-    observers.extend(has_observer(node).then(|| node.clone()));
+    observers.retain(|other| has_observer(&other.record.lock()) && !other.is_stopping());
+    let mut record = node.record.lock();
+    observers.extend(has_observer(&record).then(|| node.clone()));
     if !observers.is_empty() {
         run.push_next(&mut agenda, node, Step::Init);
-        observers
-            .iter()
-            .rev()
-            .for_each(|other| run.push_next(&mut agenda, other, Step::StartObserver));
+        for other in observers.iter().rev() {
+            run.push_next(&mut agenda, other, Step::StartObserver);
+        }
         return Some(agenda);
     }
-    let mut record = node.record.lock();
     if record.life != Life::Built {
         return Some(agenda);
     }
@@ -150,7 +148,8 @@ fn bring_up_children<'a>(
         let branches = children.into_iter().map(|child| (child.clone(), [(child, step())].into()));
         run.push_next(&mut agenda, run.node, Step::Fork(branches.collect()));
     } else {
-        children.iter().rev().for_each(|child| run.push_next(&mut agenda, child, step()));
+        let steps = agenda.steps(run.operation);
+        children.into_iter().rev().for_each(|child| steps.push_front((child, step())));
     }
     Some(agenda)
 }

@@ -62,7 +62,7 @@ impl<'a> StepRun<'a> {
         agenda.operations.get(self.operation).running = Some(step);
         if deadline < agenda.watchdog_wakes {
             agenda.watchdog_wakes = deadline;
-            self.tree.runtime.watchdog.notify();
+            self.tree.runtime.note_deadline(allowed);
         }
     }
 

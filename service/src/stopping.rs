@@ -4,13 +4,13 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Duty, catch_panic, dispose, wait_until};
+use creel_core::{catch_panic, dispose, wait_until};
 use creel_engine::LifeCycle;
 
 use crate::agenda::Agenda;
 use crate::error::Phase;
 use crate::idle::IdleWait;
-use crate::node::{EngineTiming, Hook, Life, Node, Record};
+use crate::node::{EngineTiming, Life, Node, Record};
 use crate::operations::Operation;
 use crate::state::ServiceState;
 use crate::step::{Step, Steps};
@@ -70,15 +70,19 @@ fn lay_out(
     steps: &mut Steps,
     own_steps: &mut impl FnMut(&Arc<Node>, &Record, &mut Steps),
 ) {
-    let (children, forks) = node.record.lock().children_and_forks();
-    let mut branches = Vec::new();
-    for child in children.into_iter().rev() {
-        let mut branch = Steps::new();
-        lay_out(&child, if forks { &mut branch } else { steps }, own_steps);
-        branches.extend((!branch.is_empty()).then_some((child, branch)));
+    let mut record = node.record.lock();
+    let (children, forks) = record.children_and_forks();
+    if !children.is_empty() {
+        drop(record);
+        let mut branches = Vec::new();
+        for child in children.into_iter().rev() {
+            let mut branch = Steps::new();
+            lay_out(&child, if forks { &mut branch } else { steps }, own_steps);
+            branches.extend((!branch.is_empty()).then_some((child, branch)));
+        }
+        steps.extend((!branches.is_empty()).then(|| (node.clone(), Step::Fork(branches))));
+        record = node.record.lock();
     }
-    steps.extend((!branches.is_empty()).then(|| (node.clone(), Step::Fork(branches))));
-    let record = node.record.lock();
     if record.life < Life::Stopping {
         own_steps(node, &record, steps);
     }
@@ -94,11 +98,6 @@ pub(crate) fn revoke_tenancies<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) ->
     tenancies::revoke(run.node, None);
     run.push_next(&mut agenda, run.node, Step::AwaitIdle(IdleWait::for_all(run.node, &[])));
     Some(agenda)
-}
-
-pub(crate) fn drain<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
-    let _role = threads::role_for(run.node, Duty::Drain(run.operation)).enter();
-    run.call_hook(agenda, Phase::Drain, |hooks| hooks.call(Hook::Drain, run.node))
 }
 
 pub(crate) fn refuse_outsiders<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {

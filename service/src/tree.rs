@@ -284,7 +284,7 @@ impl Tree {
         children.add(child)?;
         drop(record);
         if let Some(operation) = parent.stopped_by() {
-            child.mark_stopping(operation, parent.budget().as_ref(), self.runtime.deadline_now());
+            child.mark_stopping(operation, parent.budget(), self.runtime.deadline_now());
         }
         Ok(predecessor.and_then(|predecessor| predecessor.stopped_by()))
     }

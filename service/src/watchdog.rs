@@ -29,14 +29,25 @@ pub(crate) fn ensure_threads(Member { tree, node }: &Member) {
     if tree.runtime.simulator().is_some() || std::mem::replace(&mut threads.are_spawned, true) {
         return;
     }
-    let (own, runner) = (tree.clone(), tree.agenda.lock().operations.add_runner());
-    let spawned = threads::spawn(tree.thread_name("watchdog"), move || watch(&own));
-    let spawned = spawned.map(|watchdog| threads.watchdog = Some(watchdog));
-    drop(threads);
-    if let Err(error) = spawned.and_then(|()| runner::spawn(tree, runner)) {
-        // The tree must stop all the same, so the caller walks it.
-        node.root().fail(Phase::Init, error.into());
-        runner::run(tree, runner);
+    // The runner takes some microseconds to start, so it is spawned first. The lock keeps it from any step without a watchdog.
+    let mut agenda = tree.agenda.lock();
+    let (own, runner) = (tree.clone(), agenda.operations.add_runner());
+    let runner_spawned = runner::spawn(tree, &mut threads, runner);
+    let has_runner = runner_spawned.is_ok();
+    match runner_spawned
+        .and_then(|()| threads::spawn(tree.thread_name("watchdog"), move || watch(&own)))
+    {
+        Ok(watchdog) => threads.watchdog = Some(watchdog),
+        Err(error) => {
+            let failure = Failure::new(node.root().path(), Phase::Init, error.into());
+            agenda.fail(&node.root(), &failure);
+            drop((agenda, threads));
+            log_error!(facts = Facts::of(failure.path()); "{failure}");
+            // The tree must stop all the same, so the caller walks it.
+            if !has_runner {
+                runner::run(tree, runner);
+            }
+        }
     }
 }
 
@@ -73,6 +84,8 @@ fn watch(tree: &Arc<Tree>) {
             let period = SAMPLE_EVERY + (now - next_sample).min(LONGEST_ROUND);
             runtime.sample(|| engines.filter(|engine| engine.sample(period)).count() > 0);
             next_sample = Time::NEVER;
+            // A step that has begun during the sample has counted on one more round.
+            continue;
         }
         if runtime.is_busy() {
             next_sample = next_sample.min(now + SAMPLE_EVERY);
@@ -98,7 +111,7 @@ fn runner_due(Agenda { operations, .. }: &Agenda) -> Time {
 
 /// False if the system has no thread to give.
 fn add_runner(tree: &Arc<Tree>, runner: u64) -> bool {
-    let Err(error) = runner::spawn(tree, runner) else { return true };
+    let Err(error) = runner::spawn(tree, &mut tree.threads.lock(), runner) else { return true };
     let mut agenda = tree.agenda.lock();
     if agenda.operations.runner_count() > 1 {
         agenda.operations.remove_runner(runner);

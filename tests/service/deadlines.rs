@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use creel::Phase::{Drain, Init, Start, Stop};
 use creel::ServiceState::Stopped;
-use creel::{AsyncDispatcher, Deadlines, Overrun};
+use creel::{AsyncDispatcher, Deadlines, Overrun, ServiceHandle};
 
 use crate::common::{Hold, Log, ManualTree, OnDrop, PATIENCE, background, failures, started};
 use crate::probe::{failure, places};
@@ -44,6 +44,21 @@ fn a_hook_that_overruns_is_named_with_its_blockers_and_the_others_still_stop() {
         log.wait_for("dropped");
         assert_eq!(log.of(Stop).iter().filter(|name| *name == "stuck").count(), 1, "{phase}");
     }
+}
+
+#[test]
+fn a_distant_deadline_is_kept_on_the_real_clock_too() {
+    let (log, hold) = (Log::new(), Hold::new());
+    let held = hold.clone();
+    let stuck =
+        log.probe("stuck").within(Deadlines::default().start(SECOND)).on(Start, move |_| {
+            held.here();
+            Ok(())
+        });
+    let tree = ServiceHandle::new(stuck);
+    let life = background(move || tree.init().and_then(|()| tree.start()));
+    assert_eq!(failures(life.join()), ["`stuck` failed in start: not done after 1s"]);
+    hold.release();
 }
 
 #[test]
