@@ -111,6 +111,12 @@ impl Total {
         *self = Total { last: count, sum: self.sum.saturating_add(growth) };
         self.sum
     }
+
+    /// As [`update`](Self::update), for a total of nanoseconds.
+    fn update_seconds(&mut self, time: Duration, restarted: bool) -> f64 {
+        let nanos = self.update(time.as_nanos().try_into().unwrap_or(u64::MAX), restarted);
+        Duration::from_nanos(nanos).as_secs_f64()
+    }
 }
 
 impl Publisher {
@@ -273,12 +279,9 @@ impl Engine {
         ENGINE_LEVELS
             .iter()
             .for_each(|&(name, help, level)| scope.gauge(name, help, level(status)));
-        let busy = self
-            .busy_nanos
-            .update(status.busy.as_nanos().try_into().unwrap_or(u64::MAX), restarted);
         let help =
             "The time that the average worker has spent in callbacks. Its rate is the busy share.";
-        scope.gauge("busy_seconds", help, Duration::from_nanos(busy).as_secs_f64());
+        scope.gauge("busy_seconds", help, self.busy_nanos.update_seconds(status.busy, restarted));
         for (table, router) in &status.routers {
             self.machines
                 .extend(router.machines.keys().map(|state| (table.clone(), state.clone())));
@@ -314,9 +317,7 @@ impl Series {
             scope.counter(name, help, total.update(count(stats), restarted));
         }
         for (&(name, help, sum), total) in SUMS.iter().zip(&mut self.nanos) {
-            let nanos =
-                total.update(sum(stats).as_nanos().try_into().unwrap_or(u64::MAX), restarted);
-            scope.gauge(name, help, Duration::from_nanos(nanos).as_secs_f64());
+            scope.gauge(name, help, total.update_seconds(sum(stats), restarted));
         }
         LEVELS.iter().for_each(|&(name, help, level)| scope.gauge(name, help, level(stats)));
         restarted

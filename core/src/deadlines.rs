@@ -1,10 +1,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::num::NonZeroU64;
 
+use derive_where::derive_where;
+
 use crate::Time;
 
 /// Values ordered by deadline. Ties come out in the order they went in, and removal frees memory.
 #[derive(Debug)]
+#[derive_where(Default)]
 pub struct DeadlineQueue<T> {
     /// Entries that came in order, as they do when delays are alike. A removed one leaves a gap;
     /// neither end is one, and at most half are.
@@ -23,12 +26,6 @@ impl DeadlineKey {
     /// When the entry is due.
     pub fn time(self) -> Time {
         self.0
-    }
-}
-
-impl<T> Default for DeadlineQueue<T> {
-    fn default() -> Self {
-        Self { in_order: VecDeque::new(), gaps: 0, sorted: BTreeMap::new(), inserted: 0 }
     }
 }
 
@@ -62,12 +59,6 @@ impl<T> DeadlineQueue<T> {
         in_order.chain(self.sorted.values().take(count))
     }
 
-    /// Whether an entry is still there.
-    pub fn contains(&self, key: DeadlineKey) -> bool {
-        let place = self.in_order.binary_search_by_key(&key, |(key, _)| *key);
-        place.is_ok_and(|place| self.in_order[place].1.is_some()) || self.sorted.contains_key(&key)
-    }
-
     /// Removes an entry, if it is still there.
     #[inline]
     pub fn remove(&mut self, key: DeadlineKey) -> Option<T> {
@@ -79,13 +70,9 @@ impl<T> DeadlineQueue<T> {
     fn remove_at(&mut self, place: usize) -> Option<T> {
         let value = self.in_order[place].1.take()?;
         self.gaps += 1;
-        let is_gap = |(_, value): &mut (_, Option<T>)| value.is_none();
-        while self
-            .in_order
-            .pop_front_if(is_gap)
-            .or_else(|| self.in_order.pop_back_if(is_gap))
-            .is_some()
-        {
+        let (in_order, is_gap) =
+            (&mut self.in_order, |(_, value): &mut (_, Option<T>)| value.is_none());
+        while in_order.pop_front_if(is_gap).or_else(|| in_order.pop_back_if(is_gap)).is_some() {
             self.gaps -= 1;
         }
         if self.gaps > self.in_order.len() / 2 {
@@ -98,40 +85,28 @@ impl<T> DeadlineQueue<T> {
         Some(value)
     }
 
-    #[inline]
-    fn first_key(&self) -> Option<DeadlineKey> {
-        let in_order = self.in_order.front().map(|(key, _)| *key);
-        let sorted = self.sorted.first_key_value().map(|(key, _)| *key);
-        in_order.zip(sorted).map(|(a, b)| a.min(b)).or(in_order).or(sorted)
-    }
-
     /// The entry that is due first.
     #[inline]
     pub fn first(&self) -> Option<(DeadlineKey, &T)> {
         let in_order = self.in_order.front().and_then(|(key, value)| Some((*key, value.as_ref()?)));
         let sorted = self.sorted.first_key_value().map(|(key, value)| (*key, value));
-        in_order.into_iter().chain(sorted).min_by_key(|(key, _)| *key)
+        sorted.filter(|sorted| in_order.is_none_or(|first| sorted.0 < first.0)).or(in_order)
     }
 
     /// The earliest deadline, or [`Time::NEVER`].
     #[inline]
     pub fn next_time(&self) -> Time {
-        self.first_key().map_or(Time::NEVER, DeadlineKey::time)
+        self.first().map_or(Time::NEVER, |(key, _)| key.time())
     }
 
     /// Removes the earliest entry if it is due at `now`. Everything is due at [`Time::NEVER`].
     #[inline]
     pub fn pop_due(&mut self, now: Time) -> Option<(DeadlineKey, T)> {
-        let key = self.first_key().filter(|key| key.0 <= now)?;
+        let (key, _) = self.first().filter(|(key, _)| key.time() <= now)?;
         match self.in_order.front() {
             Some((first, _)) if *first == key => Some((key, self.remove_at(0)?)),
             _ => self.sorted.pop_first(),
         }
-    }
-
-    /// The values, in no particular order.
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.in_order.iter().filter_map(|(_, value)| value.as_ref()).chain(self.sorted.values())
     }
 
     /// Removes the entry that has `skip` others before it.

@@ -45,7 +45,7 @@ pub use prefetch::{prefetch_block, push_prefetching, starts_block};
 pub use prune::prune_before_growing;
 pub use rate::{Limiter, Rate};
 pub use retry::{Retry, RetryPolicy};
-pub use role::{Duty, FindTenant, Rights, Role, RoleGuard};
+pub use role::{Duty, FindTenant, Rights, Role};
 pub use runtime::{DropGuard, EventQueue, Runtime};
 pub use signal::{Signal, Watch, has_woken_task};
 pub use simulator::{Actor, ArcName, Simulator};

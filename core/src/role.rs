@@ -1,8 +1,10 @@
 //! What the calling thread does for which tree.
 
 use std::cell::RefCell;
+use std::mem;
 use std::sync::Arc;
-use std::{fmt, mem};
+
+use derive_where::derive_where;
 
 use crate::owner::{Owner, Party, WorkerId};
 use crate::runtime::Runtime;
@@ -30,6 +32,8 @@ pub type FindTenant = dyn Fn() -> Option<Arc<dyn Owner>> + Send + Sync;
 
 /// A tree thread's place in its tree. A thread without a role is an outsider.
 #[derive(Clone)]
+#[derive_where(Debug)]
+#[derive_where(skip_inner)]
 pub struct Role {
     /// The tree.
     pub runtime: Arc<Runtime>,
@@ -79,36 +83,34 @@ impl Role {
         })?
     }
 
-    /// Gives the calling thread this role, until the guard is dropped.
-    pub fn enter(self) -> RoleGuard {
-        RoleGuard(replace(Some(self)))
+    /// Gives the calling thread this role, until the answer is dropped.
+    #[must_use]
+    pub fn enter(self) -> impl Sized {
+        Role::enter_any(Some(self))
+    }
+
+    /// As [`enter`](Self::enter). With `None` the thread is an outsider meanwhile.
+    #[must_use]
+    pub fn enter_any(mut role: Option<Role>) -> impl Sized {
+        Role::swap(&mut role);
+        scopeguard::guard(role, |mut outer| Role::swap(&mut outer))
     }
 
     /// Changes the service and the duty in the calling thread's role, until the answer is dropped. That costs half as much as
     /// to [`enter`](Self::enter) another role.
     #[inline]
     pub fn work_for(owner: Arc<dyn Owner>, duty: Duty) -> impl Sized {
-        struct Other(Option<Arc<dyn Owner>>, Duty);
-        impl Other {
-            #[inline]
-            fn swap(&mut self) {
-                let _ = CURRENT.try_with(|current| {
-                    if let Some(role) = &mut *current.borrow_mut() {
-                        mem::swap(&mut role.owner, &mut self.0);
-                        mem::swap(&mut role.duty, &mut self.1);
-                    }
-                });
-            }
-        }
-        impl Drop for Other {
-            #[inline]
-            fn drop(&mut self) {
-                self.swap();
-            }
-        }
-        let mut other = Other(Some(owner), duty);
-        other.swap();
-        other
+        let swap = |other: &mut (Option<Arc<dyn Owner>>, Duty)| {
+            let _ = CURRENT.try_with(|current| {
+                if let Some(role) = &mut *current.borrow_mut() {
+                    mem::swap(&mut role.owner, &mut other.0);
+                    mem::swap(&mut role.duty, &mut other.1);
+                }
+            });
+        };
+        let mut other = (Some(owner), duty);
+        swap(&mut other);
+        scopeguard::guard(other, move |mut other| swap(&mut other))
     }
 
     /// Exchanges the calling thread's role with `other`, which is cheaper than a clone to enter.
@@ -132,27 +134,6 @@ impl Role {
     #[inline]
     pub fn duty() -> Option<Duty> {
         Role::with(|role| role.duty)
-    }
-}
-
-impl fmt::Debug for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.duty.fmt(f)
-    }
-}
-
-fn replace(role: Option<Role>) -> Option<Role> {
-    CURRENT.try_with(|current| current.replace(role)).ok().flatten()
-}
-
-/// Gives the thread back the role it had before [`Role::enter`].
-#[derive(Debug)]
-#[must_use]
-pub struct RoleGuard(Option<Role>);
-
-impl Drop for RoleGuard {
-    fn drop(&mut self) {
-        replace(self.0.take());
     }
 }
 
@@ -200,7 +181,7 @@ impl Rights {
 
     /// Runs `work` on the calling thread, as if on the thread that these rights come from.
     pub fn apply<T>(&self, work: impl FnOnce() -> T) -> T {
-        let _outer = RoleGuard(replace(self.role.clone()));
+        let _outer = Role::enter_any(self.role.clone());
         self.cause.during(work)
     }
 }

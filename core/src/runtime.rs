@@ -1,9 +1,10 @@
 use std::any::{Any, type_name};
 use std::collections::BTreeMap;
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
+
+use derive_where::derive_where;
 
 use crate::log_queue::LogQueue;
 use crate::manual_clock::ManualClock;
@@ -13,7 +14,7 @@ use crate::simulator::Simulator;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, Instant, Mutex};
 use crate::time::Time;
-use crate::trace::{Cause, Span, SpanGuard, Tracer};
+use crate::trace::{Cause, Span, Tracer, enter_entry};
 
 /// Any value whose destructor is a notification.
 pub type DropGuard = Arc<dyn Send + Sync>;
@@ -26,6 +27,8 @@ pub trait EventQueue: Send + Sync {
 }
 
 /// What the services of one tree share: its clock, and the means to wake its two threads.
+#[derive_where(Debug)]
+#[derive_where(skip_inner)]
 pub struct Runtime {
     born: Instant,
     born_on_wall: SystemTime,
@@ -152,7 +155,7 @@ impl Runtime {
     ) -> Option<impl Sized + use<'_, T>> {
         let (tracer, kind) = (self.tracer()?, type_name::<T>());
         let id = tracer.begin(Span { engine, kind, value, cause: cause.entry(), now: self.now() });
-        Some(SpanGuard::new(id, move || tracer.end(id, self.now())))
+        Some((enter_entry(Some(id)), scopeguard::guard(id, |id| tracer.end(id, self.now()))))
     }
 
     /// Tells the watchdog of a deadline that is so much time `ahead`. For a distant one, its next round is soon enough.
@@ -184,11 +187,5 @@ impl Runtime {
         if any_busy() {
             self.sampling.store(true, SeqCst);
         }
-    }
-}
-
-impl fmt::Debug for Runtime {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("now", &self.now()).finish_non_exhaustive()
     }
 }

@@ -27,22 +27,9 @@ thread_local! {
 /// Runs a part of a future, which must not pause its executor's thread.
 #[inline]
 pub fn as_task<T>(part: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-
-    impl Drop for Restore {
-        #[inline]
-        fn drop(&mut self) {
-            let _ = IN_TASK.try_with(|in_task| in_task.set(self.0));
-        }
-    }
-
-    let _outer = Restore(IN_TASK.try_with(|in_task| in_task.replace(true)).unwrap_or(false));
+    let set = |is_in_task| IN_TASK.try_with(|flag| flag.replace(is_in_task)).unwrap_or(false);
+    let _outer = scopeguard::guard(set(true), |outer| _ = set(outer));
     part()
-}
-
-/// Whether the calling thread is inside [`as_task`].
-pub fn is_task() -> bool {
-    IN_TASK.try_with(Cell::get).unwrap_or(false)
 }
 
 /// Locks a mutex that streams of submissions go through.
@@ -64,7 +51,7 @@ pub fn lock_in_turn<G>(try_lock: impl Fn() -> Option<G>, lock: impl FnOnce() -> 
             nap(Duration::from_micros(10));
             try_lock()
         };
-        if is_task() {
+        if IN_TASK.try_with(Cell::get).unwrap_or(false) {
             return lock();
         }
         let paused = [1, 4, 8, 16, 16].into_iter().find_map(pause_then_try);

@@ -24,13 +24,10 @@ pub struct InSpan {
     _entered: Entered,
 }
 
-/// Gives the thread its entry back.
-struct Restore(Option<NonZeroU64>);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        ENTRY.with(|entry| entry.set(self.0));
-    }
+/// Makes `id` the thread's entry, until the answer is dropped.
+pub(crate) fn enter_entry(id: Option<NonZeroU64>) -> impl Sized {
+    let set = |id| ENTRY.with(|entry| entry.replace(id));
+    scopeguard::guard(set(id), move |outer| _ = set(outer))
 }
 
 impl Cause {
@@ -101,12 +98,12 @@ impl Cause {
     /// As [`leave_spans`](Self::leave_spans), and the thread has no entry in a recording either.
     #[must_use]
     pub fn leave() -> impl Sized {
-        (Restore(ENTRY.with(Cell::take)), Left::all())
+        (enter_entry(None), Left::all())
     }
 
     /// Makes this the cause of what `call` submits.
     pub fn during<T>(&self, call: impl FnOnce() -> T) -> T {
-        let _outer = (Restore(ENTRY.with(|entry| entry.replace(self.entry))), self.enter_span());
+        let _outer = (enter_entry(self.entry), self.enter_span());
         call()
     }
 }
@@ -133,23 +130,4 @@ pub trait Tracer: Any + Send + Sync {
 
     /// The work with this id has ended.
     fn end(&self, id: NonZeroU64, now: Time);
-}
-
-/// Makes a span the thread's current cause, and calls `end` when dropped.
-pub(crate) struct SpanGuard<F: Fn()> {
-    end: F,
-}
-
-impl<F: Fn()> SpanGuard<F> {
-    pub(crate) fn new(id: NonZeroU64, end: F) -> Self {
-        ENTRY.with(|entry| entry.set(Some(id)));
-        Self { end }
-    }
-}
-
-impl<F: Fn()> Drop for SpanGuard<F> {
-    fn drop(&mut self) {
-        ENTRY.with(|entry| entry.set(None));
-        (self.end)();
-    }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use derive_where::derive_where;
+
 use crate::owner::Party;
 use crate::role::Role;
 use crate::runtime::Runtime;
@@ -36,17 +38,13 @@ impl Needs {
 }
 
 /// What a thread waits for.
+#[derive_where(Debug)]
+#[derive_where(skip_inner)]
 pub struct Awaited {
     /// Words that follow "waiting for".
     pub what: String,
     /// Any blocked thread may call this, under no lock.
     pub needs: Box<dyn Fn() -> Needs + Send + Sync>,
-}
-
-impl std::fmt::Debug for Awaited {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.what)
-    }
 }
 
 /// The kinds of waits, in the order in which they give way. Of the waits in a cycle, one of the
@@ -84,6 +82,8 @@ global! {
 }
 
 /// The record that the calling thread is blocked, until this is dropped.
+#[derive_where(Debug)]
+#[derive_where(skip_inner)]
 pub struct Blocked(Arc<Edge>);
 
 impl Blocked {
@@ -94,13 +94,8 @@ impl Blocked {
         to: Awaited,
         wake: impl Fn() + Send + Sync + 'static,
     ) -> Blocked {
-        let blocked = Blocked(Arc::new(Edge {
-            from,
-            simulation: Role::with(|role| simulation_of(&role.runtime)).flatten(),
-            to,
-            kind,
-            wake: Box::new(wake),
-        }));
+        let simulation = Role::with(|role| simulation_of(&role.runtime)).flatten();
+        let blocked = Blocked(Arc::new(Edge { from, simulation, to, kind, wake: Box::new(wake) }));
         EDGES.lock().push(blocked.0.clone());
         if kind > WaitKind::Room {
             let reached = blocked.reach();
@@ -152,12 +147,6 @@ impl Blocked {
             reached.push((edge, needs));
         }
         reached
-    }
-}
-
-impl std::fmt::Debug for Blocked {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.to.fmt(f)
     }
 }
 

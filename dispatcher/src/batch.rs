@@ -109,10 +109,10 @@ impl Batch {
         lane
     }
 
-    pub(crate) fn push_all<E: Send + 'static>(&mut self, route: u32, events: &mut Vec<E>) {
+    pub(crate) fn push_all<E: Send + 'static>(&mut self, route: u32, mut events: Vec<E>) {
         let mut left = events.len();
         if left > 0 {
-            self.lane_to_fill(route).append(events);
+            self.lane_to_fill(route).append(&mut events);
         }
         while left > 0 {
             let count = u32::try_from(left).unwrap_or(u32::MAX);

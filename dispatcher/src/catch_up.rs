@@ -7,7 +7,7 @@ use creel_core::sync::Ordering::SeqCst;
 use creel_core::{DropGuard, EventQueue};
 
 use crate::consumer::call;
-use crate::control::{CONTROL, Control};
+use crate::control::Control;
 use crate::shared::Shared;
 
 /// How many generations of follow-ups are waited for. A cascade may go on for ever.
@@ -37,12 +37,8 @@ impl Drop for ThenQueue {
         if shared.parts.life.is_halted() {
             return;
         }
-        let (is_over, end) = (Arc::new(AtomicBool::new(false)), inbox.batch.len);
-        inbox.flushes.push((end, is_over.clone()));
-        inbox.flushing += 1;
-        inbox.unchecked_until = 0;
-        inbox.batch.push(CONTROL, round(is_over, GENERATIONS, guard.clone()));
-        shared.unlock_and_wake(inbox);
+        let first = round(inbox.begin_flush(), GENERATIONS, guard.clone());
+        shared.queue_control(inbox, first);
     }
 }
 
@@ -56,8 +52,7 @@ fn round(is_over: Arc<AtomicBool>, left: u32, guard: DropGuard) -> Control {
             drop(inbox);
             drop(guard);
         } else {
-            inbox.batch.push(CONTROL, round(is_over, left - 1, guard));
-            shared.unlock_and_wake(inbox);
+            shared.queue_control(inbox, round(is_over, left - 1, guard));
         }
     }))
 }

@@ -42,16 +42,8 @@ pub(crate) fn call(run: impl FnOnce(&mut Consumer) + Send + 'static) -> Call {
 
 impl Consumer {
     pub(crate) fn new(cx: EventContext) -> Box<Self> {
-        let (routes, hand) = Default::default();
-        Box::new(Self {
-            cx,
-            role: None,
-            is_batch_open: false,
-            routes,
-            hand,
-            round_end: 0,
-            pulled: 0,
-        })
+        let (role, routes, is_batch_open, hand, round_end, pulled) = Default::default();
+        Box::new(Self { cx, role, routes, is_batch_open, hand, round_end, pulled })
     }
 
     /// Takes the next events in hand, unless some are there. False if there are none.
@@ -94,7 +86,7 @@ impl Consumer {
                     continue;
                 }
                 life.notify_room();
-                self.after_call(last, None);
+                self.after_call(last, None, None);
             } else {
                 self.settle_flushes();
                 if self.cx.cursor.done == end {
@@ -236,22 +228,16 @@ impl Consumer {
     /// Delivers the first event of a lane. Its wait is timed if it is known when it was `posted`.
     fn deliver(&mut self, route: u32, posted: Option<Time>, cause: &Cause) {
         self.is_batch_open = true;
-        let stopwatch = &mut self.cx.cursor.stopwatch;
-        let began = (posted.is_some() || stopwatch.may_skip() == 0).then(|| stopwatch.begin());
-        stopwatch.skipped(began.is_none().into());
+        let began = self.cx.cursor.stopwatch.begin(posted.is_some());
         self.routes.get(route).run_one(route, cause, &mut self.hand.lanes, &mut self.cx);
-        if let Some((posted, began)) = posted.zip(began) {
-            self.cx.cursor.counters[route as usize].times.lock().waiting.record(began - posted);
-        }
-        self.after_call(route, began);
+        self.after_call(route, posted, began);
     }
 
     /// Records the time of the call that has just ended, if that is known, and a handler's failure.
-    fn after_call(&mut self, route: u32, began: Option<Time>) {
+    fn after_call(&mut self, route: u32, posted: Option<Time>, began: Option<Time>) {
         let cursor = &mut self.cx.cursor;
-        let took = began.map(|began| cursor.stopwatch.end(began));
-        if let Some(took) = took.or_else(|| cursor.stopwatch.end_if_seen()) {
-            cursor.counters[route as usize].times.lock().handling.record(took);
+        if let Some(took) = cursor.stopwatch.end(began) {
+            cursor.counters[route as usize].times.lock().record(posted, began, took);
         }
         if !self.cx.failed_handlers.is_empty() {
             self.routes.get(route).obstacles().failed.append(&mut self.cx.failed_handlers);
@@ -304,9 +290,9 @@ impl Consumer {
             }
             tenant.is_gone.store(true, SeqCst);
         }
-        self.cx.cursor.stopwatch.end_if_seen();
+        self.cx.cursor.stopwatch.end(None);
         self.cx.cursor.stopwatch.set_call(NO_CALL);
-        shared.parts.identity.runtime().inspect(|runtime| runtime.runner.notify());
+        shared.parts.identity.wake_runners();
     }
 
     /// Moves the first event of a lane to its route's hold, if it has to wait for a successor.
@@ -318,9 +304,9 @@ impl Consumer {
         let mut inbox = cursor.shared.inbox.lock();
         let Some(key) = inbox.routes[route as usize].hold else { return false };
         own.obstacles().is_holding = true;
-        own.pop_event(route, &mut self.hand.lanes)
-            .into_iter()
-            .for_each(|event| inbox.holds.push(key, route, event, cause.clone()));
+        if let Some(event) = self.hand.lanes.pop_boxed(route) {
+            inbox.holds.push(key, route, event, cause.clone());
+        }
         cursor.held = inbox.holds.len as u64;
         drop(inbox);
         // A request that is held now needs the successor's hooks, which may close a cycle.
@@ -342,10 +328,9 @@ impl Consumer {
             }
             let Some(HeldEvent { route, event, cause, .. }) = inbox.holds.pop(key) else {
                 for route in inbox.close_hold(key) {
-                    self.routes
-                        .find(route)
-                        .into_iter()
-                        .for_each(|route| route.obstacles().is_holding = false);
+                    if let Some(route) = self.routes.find(route) {
+                        route.obstacles().is_holding = false;
+                    }
                 }
                 shared.unlock_and_wake(inbox);
                 break;
@@ -371,20 +356,14 @@ impl Consumer {
             Control::WakeRunners(is_past) => {
                 self.end_batch();
                 is_past.store(true, SeqCst);
-                self.cx
-                    .cursor
-                    .shared
-                    .parts
-                    .identity
-                    .runtime()
-                    .inspect(|runtime| runtime.runner.notify());
+                self.cx.cursor.shared.parts.identity.wake_runners();
             }
             Control::Release(key, epoch) => self.release_held(key, epoch),
         });
         if let Err(panic) = applied {
             self.cx.service().fail(panic.context("a destructor or a timer's function"));
         }
-        self.cx.cursor.stopwatch.end_if_seen();
+        self.cx.cursor.stopwatch.end(None);
         self.cx.cursor.stopwatch.set_call(NO_CALL);
     }
 
@@ -400,7 +379,7 @@ impl Consumer {
                 false => self.cancel_event(alarm.route),
             }
         }
-        if let Some(period) = alarm.source.period() {
+        if let Some(period) = alarm.period {
             alarm.cause = alarm.cause.without_span();
             self.set_next_beat(id, time, period, alarm);
         }
@@ -412,11 +391,9 @@ impl Consumer {
         let (shared, counters) = (&self.cx.cursor.shared, &self.cx.cursor.counters[route as usize]);
         shared.inbox.lock().routes[route as usize].cancelled += 1;
         counters.missed.raise();
-        log_warn!(facts = Facts::of(shared.parts.identity.path()); "`{}` has no handler left for `{}`", shared.parts.identity.path(), counters.name);
-        shared
-            .parts
-            .identity
-            .dispose(self.routes.get(route).pop_event(route, &mut self.hand.lanes));
+        let (identity, path) = (&shared.parts.identity, shared.parts.identity.path());
+        log_warn!(facts = Facts::of(path); "`{path}` has no handler left for `{}`", counters.name);
+        identity.dispose(self.hand.lanes.pop_boxed(route));
     }
 
     /// Beats that were missed are skipped, and the next keeps to the first one's rhythm.

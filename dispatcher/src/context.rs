@@ -1,10 +1,10 @@
 use std::any::{Any, TypeId};
-use std::fmt;
 use std::sync::Weak;
 use std::time::Duration;
 
 use creel_core::{Facts, Refused, Role, chain_text, dispose_or_log, log_error};
 use creel_service::ServiceContext;
+use derive_where::derive_where;
 
 use crate::cursor::Cursor;
 use crate::handle::DispatcherHandle;
@@ -13,6 +13,8 @@ use crate::timer::Timer;
 
 /// A handler's view of its dispatcher: it posts follow-ups, sets timers, reaches
 /// [`Local`](crate::Local) state, tells the time and requests a stop.
+#[derive_where(Debug)]
+#[derive_where(skip_inner)]
 pub struct EventContext {
     pub(crate) cursor: Cursor,
     handle: DispatcherHandle,
@@ -32,15 +34,9 @@ pub(crate) type Keeper = Box<dyn FnOnce(Option<Box<dyn Any + Send>>, &mut EventC
 
 impl EventContext {
     pub(crate) fn new(handle: DispatcherHandle, service: ServiceContext) -> Self {
-        Self {
-            cursor: Cursor::new(handle.shared.clone()),
-            handle,
-            service,
-            failed_handlers: Vec::new(),
-            shared_routers: Vec::new(),
-            hook_error: None,
-            keeper: None,
-        }
+        let cursor = Cursor::new(handle.shared.clone());
+        let (failed_handlers, shared_routers, hook_error, keeper) = Default::default();
+        Self { cursor, handle, service, failed_handlers, shared_routers, hook_error, keeper }
     }
 
     /// Fails the service of the handler that is running, or only logs the error.
@@ -108,11 +104,5 @@ impl EventContext {
     /// The tree's monotonic time. Events carry none, because reading it costs as much as a post.
     pub fn now(&self) -> Duration {
         self.service().now()
-    }
-}
-
-impl fmt::Debug for EventContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EventContext").field(&self.handle).finish()
     }
 }

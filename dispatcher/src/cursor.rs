@@ -78,7 +78,7 @@ impl Cursor {
             held: 0,
             locals: Vec::new(),
             stopwatch: Stopwatch::new(&shared.parts.meter, 0),
-            traced: shared.parts.identity.runtime().is_some_and(|tree| tree.tracer().is_some()),
+            traced: shared.parts.identity.is_traced(),
             needs_shrink: false,
             shared,
         }

@@ -1,33 +1,12 @@
 //! From an event's type to its route.
 
 use std::any::TypeId;
-use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, Hasher};
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
 
 use crate::control::{CONTROL, Control};
-
-pub(crate) type ByType<T> = HashMap<TypeId, T, BuildHasherDefault<TypeIdHasher>>;
-
-/// A `TypeId` is a hash already. Used as it is, hashing folds away at compile time.
-#[derive(Default)]
-pub(crate) struct TypeIdHasher(u64);
-
-impl Hasher for TypeIdHasher {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
-    }
-
-    #[inline]
-    fn write_u64(&mut self, hash: u64) {
-        self.0 ^= hash;
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
 
 const SLOTS: usize = 256;
 
@@ -36,20 +15,21 @@ const SLOTS: usize = 256;
 pub(crate) struct Directory {
     /// Most types, each at an offset that is a constant in the code that posts it.
     direct: [(TypeId, u32); SLOTS],
-    all: ByType<u32>,
+    all: HashMap<TypeId, u32>,
 }
 
 /// No user can post this type.
 const VACANT: (TypeId, u32) = (TypeId::of::<Control>(), CONTROL);
 
+/// For a type that is known, this folds away at compile time.
 #[inline(always)]
 fn slot(event_type: TypeId) -> usize {
-    BuildHasherDefault::<TypeIdHasher>::new().hash_one(event_type) as usize % SLOTS
+    FixedState::default().hash_one(event_type) as usize % SLOTS
 }
 
 impl Default for Directory {
     fn default() -> Self {
-        Self { direct: [VACANT; SLOTS], all: ByType::default() }
+        Self { direct: [VACANT; SLOTS], all: HashMap::default() }
     }
 }
 

@@ -9,6 +9,7 @@ use creel_core::sync::{BriefMutex, Deferral, Mutex};
 use creel_core::{FindTenant, Role, Time, catch_panic};
 use creel_engine::{Details, EngineStatus, Executor, FoundMachine, Load, Parts, Stage};
 use creel_service::ServiceContext;
+use derive_where::derive_where;
 
 use crate::consumer::{Consumer, call};
 use crate::context::EventContext;
@@ -27,11 +28,13 @@ pub struct NoHandler {
     pub event_type: &'static str,
 }
 
+#[derive_where(Debug)]
 pub(crate) struct DispatcherEngine {
     pub(crate) shared: Arc<Shared>,
     /// From `init` until the start.
     pub(crate) service: Mutex<Option<ServiceContext>>,
     /// Here while no thread runs it.
+    #[derive_where(skip)]
     pub(crate) consumer: BriefMutex<Option<Box<Consumer>>>,
 }
 
@@ -82,12 +85,8 @@ impl Executor for DispatcherEngine {
         self.shared.parts.life.start();
         let setup = mem::take(&mut inbox.setup);
         self.shared.unlock_and_wake(inbox);
-        if let Some(runtime) = self.parts().identity.runtime() {
-            runtime
-                .queues
-                .lock()
-                .insert(self.parts().identity.number(), Arc::downgrade(&self.shared) as _);
-        }
+        let (identity, own) = (&self.parts().identity, Arc::downgrade(&self.shared));
+        identity.runtime().map(|runtime| runtime.queues.lock().insert(identity.number(), own));
         let handle = DispatcherHandle::new(self.shared.clone());
         let mut consumer = Consumer::new(EventContext::new(handle, service));
         // Handlers that are told of their registration may post, and reach their locals.
@@ -175,7 +174,7 @@ impl Executor for DispatcherEngine {
     }
 
     fn find_machines(&self, id: &str, found: &Sender<Vec<FoundMachine>>) {
-        let (id, found, mut inbox) = (id.to_owned(), found.clone(), self.shared.inbox.lock());
+        let (id, found, inbox) = (id.to_owned(), found.clone(), self.shared.inbox.lock());
         if inbox.routers.is_empty() || self.parts().life.stage() != Stage::Open {
             return;
         }
@@ -186,8 +185,7 @@ impl Executor for DispatcherEngine {
             let machines = catch_panic(|| shared.chain(routes.find_machines(&id)).collect());
             let _ = found.send(machines.unwrap_or_default());
         });
-        inbox.batch.push(CONTROL, Control::Call(search));
-        self.shared.unlock_and_wake(inbox);
+        self.shared.queue_control(inbox, Control::Call(search));
     }
 
     fn runs_handlers(&self) -> bool {

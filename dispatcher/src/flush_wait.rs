@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use creel_core::sync::AtomicBool;
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::{Awaited, Needs, WaitError, Waiter};
 use creel_engine::Parts;
@@ -33,20 +32,6 @@ pub(crate) async fn flush(shared: &Arc<Shared>, waiter: Waiter) -> Result<(), Wa
     }
 }
 
-/// Keeps a flush known to the consumer, until this is dropped.
-struct Flushing<'a> {
-    shared: &'a Shared,
-    is_over: Arc<AtomicBool>,
-}
-
-impl Drop for Flushing<'_> {
-    fn drop(&mut self) {
-        let mut inbox = self.shared.inbox.lock();
-        inbox.flushing -= 1;
-        inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &self.is_over));
-    }
-}
-
 fn what(shared: &Shared) -> String {
     format!("a flush of `{}`", shared.parts.identity.path())
 }
@@ -60,7 +45,7 @@ async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError
         true => Some(Ok(())),
         false => life.is_halted().then_some(Err(WaitError::Stopped)),
     };
-    let Flushing { is_over, .. } = &{
+    let is_over = {
         let mut inbox = shared.inbox.lock();
         if life.is_started() && !life.is_halted() {
             inbox.queue_due_timers(life.now(), usize::MAX);
@@ -70,17 +55,18 @@ async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError
         if let Some(outcome) = outcome(&inbox, false).filter(|_| !has_batch_hook) {
             return outcome;
         }
-        let (is_over, end) =
-            (Arc::new(AtomicBool::new(false)), inbox.batch.len + usize::from(has_batch_hook));
-        inbox.flushes.push((end, is_over.clone()));
         if has_batch_hook {
             inbox.batch.push(CONTROL, Control::Mark(Arc::default()));
         }
-        inbox.flushing += 1;
-        inbox.unchecked_until = 0;
+        let is_over = inbox.begin_flush();
         shared.unlock_and_wake(inbox);
-        Flushing { shared, is_over }
+        is_over
     };
+    scopeguard::defer! {
+    let mut inbox = shared.inbox.lock();
+    inbox.flushing -= 1;
+    inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &is_over));
+    }
     let awaited = || {
         let (is_over, life, needs) = (is_over.clone(), life.clone(), shared.consumer_needs());
         let needs = move || {

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,14 +6,14 @@ use creel_core::{Reason, Refused, WaitError, Waiter, block};
 use creel_engine::{EngineStatus, Wait};
 use derive_where::derive_where;
 
-use crate::alarm::{Every, Kind, Once};
+use crate::alarm;
 use crate::flush_wait::flush;
 use crate::shared::Shared;
 use crate::timer::Timer;
 
 /// Posts events to an [`AsyncDispatcher`](crate::AsyncDispatcher) and registers its handlers. It is
 /// cheap to clone, and works before the dispatcher has started.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[doc(alias = "Dispatcher", alias = "getEventHandler")]
 pub struct DispatcherHandle {
     pub(crate) shared: Arc<Shared>,
@@ -37,13 +36,13 @@ impl DispatcherHandle {
     /// services that stop with it.
     #[inline]
     pub fn post<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, None, Wait::FOREVER)
+        self.shared.post(event, Wait::FOREVER)
     }
 
     /// As [`post`](Self::post), but a full queue refuses the event at once, on any thread.
     #[inline]
     pub fn try_post<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, None, Wait::None)
+        self.shared.post(event, Wait::None)
     }
 
     /// As [`post`](Self::post), but waits at most `timeout` for room.
@@ -53,13 +52,13 @@ impl DispatcherHandle {
         event: E,
         timeout: Duration,
     ) -> Result<(), Refused<E>> {
-        self.shared.post(event, None, Wait::For(timeout))
+        self.shared.post(event, Wait::For(timeout))
     }
 
     /// As [`post`](Self::post), for a task. If the future is dropped, the event was not accepted.
     #[inline]
     pub async fn post_async<E: Send + 'static>(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post_async(event, None).await
+        self.shared.post_async(event).await
     }
 
     /// As [`post`](Self::post), for all of these events or none, with nothing between them. A batch
@@ -107,7 +106,7 @@ impl DispatcherHandle {
         event: E,
         delay: Duration,
     ) -> Result<Timer, Refused<E>> {
-        Timer::set::<E, _, _>(&self.shared, event, delay, Kind::Once, Once::new)
+        Timer::set(&self.shared, event, (delay, None), alarm::once)
     }
 
     /// Posts what `make` returns, every `period`, until it is cancelled. `make` runs on the
@@ -123,14 +122,12 @@ impl DispatcherHandle {
             let refused = self.shared.refuse::<E, _>(Reason::ZeroPeriod, make);
             return Err(refused.with_detail("a period must be longer than zero"));
         }
-        let every = |make| Every { make, period };
-        Timer::set::<E, _, _>(&self.shared, make, period, Kind::Periodic, every)
+        Timer::set(&self.shared, make, (period, Some(period)), |make| make)
     }
 
-    /// A sender for one type, which lets its holder do nothing else and skips the route look-up.
+    /// A sender for one type, which lets its holder do nothing else.
     pub fn sender<E: Send + 'static>(&self) -> EventSender<E> {
-        let route = self.shared.inbox.lock().route_of::<E>();
-        EventSender { shared: self.shared.clone(), route, event: PhantomData }
+        EventSender { shared: self.shared.clone(), event: PhantomData }
     }
 
     /// Waits until all events accepted so far, and their follow-ups, are handled, even while others
@@ -158,17 +155,10 @@ impl DispatcherHandle {
     }
 }
 
-impl fmt::Debug for DispatcherHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DispatcherHandle").field(&self.shared.parts.identity.path()).finish()
-    }
-}
-
 /// Posts events of one type, in the same order as all others. See [`DispatcherHandle::sender`].
-#[derive_where(Clone)]
+#[derive_where(Clone, Debug)]
 pub struct EventSender<E> {
     shared: Arc<Shared>,
-    route: u32,
     event: PhantomData<fn(E)>,
 }
 
@@ -176,30 +166,24 @@ impl<E: Send + 'static> EventSender<E> {
     /// As [`DispatcherHandle::post`].
     #[inline]
     pub fn post(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, Some(self.route), Wait::FOREVER)
+        self.shared.post(event, Wait::FOREVER)
     }
 
     /// As [`DispatcherHandle::try_post`].
     #[inline]
     pub fn try_post(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post(event, Some(self.route), Wait::None)
+        self.shared.post(event, Wait::None)
     }
 
     /// As [`DispatcherHandle::post_timeout`].
     #[inline]
     pub fn post_timeout(&self, event: E, timeout: Duration) -> Result<(), Refused<E>> {
-        self.shared.post(event, Some(self.route), Wait::For(timeout))
+        self.shared.post(event, Wait::For(timeout))
     }
 
     /// As [`DispatcherHandle::post_async`].
     #[inline]
     pub async fn post_async(&self, event: E) -> Result<(), Refused<E>> {
-        self.shared.post_async(event, Some(self.route)).await
-    }
-}
-
-impl<E> fmt::Debug for EventSender<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EventSender").field(&self.shared.parts.identity.path()).finish()
+        self.shared.post_async(event).await
     }
 }

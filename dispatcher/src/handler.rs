@@ -1,11 +1,11 @@
 use std::any::{Any, TypeId, type_name};
 use std::collections::VecDeque;
-use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use creel_core::{catch, dispose, short_type_name};
 use creel_engine::FoundMachine;
+use derive_where::derive_where;
 
 use crate::context::EventContext;
 use crate::tenant::Tenant;
@@ -111,14 +111,8 @@ pub(crate) struct Guarded<H> {
 impl<H> Guarded<H> {
     #[track_caller]
     pub(crate) fn new(handler: H, logs_failures: bool) -> Self {
-        let guard = Guard {
-            id: 0,
-            site: Location::caller(),
-            logs_failures,
-            failed: false,
-            is_removed: false,
-            tenant: None,
-        };
+        let (site, (id, failed, is_removed, tenant)) = (Location::caller(), Default::default());
+        let guard = Guard { id, site, logs_failures, failed, is_removed, tenant };
         Self { guard, handler }
     }
 }
@@ -192,6 +186,8 @@ impl<E> EventHandler<E> for Removed {
 /// does not keep the event from the others: it fails its service, and is not called again.
 /// Registered through [`logging_failures`](crate::DispatcherHandle::logging_failures), each listener
 /// logs its failures and goes on.
+#[derive_where(Debug, Default)]
+#[derive_where(skip_inner(Debug))]
 pub struct MultiListenerHandler<E> {
     pub(crate) listeners: Vec<Guarded<Box<dyn EventHandler<E>>>>,
 }
@@ -252,17 +248,5 @@ impl<E: Send + 'static> EventHandler<E> for MultiListenerHandler<E> {
             guard.call::<E>(cx, |cx| handler.registered(cx));
         }
         Ok(())
-    }
-}
-
-impl<E: Send + 'static> Default for MultiListenerHandler<E> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<E> fmt::Debug for MultiListenerHandler<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MultiListenerHandler").field("listeners", &self.listeners.len()).finish()
     }
 }

@@ -16,7 +16,7 @@ use crate::batch::Batch;
 use crate::callbacks::OnUnfinished;
 use crate::control::{BATCH_END, BatchEnd, CONTROL, Call, Control};
 use crate::counters::{RouteCounters, RouterCounters};
-use crate::directory::{ByType, Directory};
+use crate::directory::Directory;
 use crate::hold::{HoldKey, Holds};
 use crate::queue::Queue;
 use crate::tenant::Tenant;
@@ -65,7 +65,7 @@ pub(crate) struct Inbox {
     pub(crate) routers: BTreeMap<TypeId, Arc<RouterCounters>>,
     /// Every type that has been posted or registered for, indexed by route.
     pub(crate) routes: Vec<RouteEntry>,
-    known: ByType<u32>,
+    known: foldhash::HashMap<TypeId, u32>,
     pub(crate) handlers: BTreeMap<u64, HandlerEntry>,
     pub(crate) last_handler: u64,
     /// Handlers added and removed before start. These come before all events.
@@ -199,6 +199,14 @@ impl Inbox {
         Some(route)
     }
 
+    /// Begins a flush of the batch so far. The consumer sets the answer when that is over.
+    pub(crate) fn begin_flush(&mut self) -> Arc<AtomicBool> {
+        let is_over = Arc::<AtomicBool>::default();
+        self.flushes.push((self.batch.len, is_over.clone()));
+        (self.flushing, self.unchecked_until) = (self.flushing + 1, 0);
+        is_over
+    }
+
     /// Queues the release of a hold, behind the successor's handlers.
     pub(crate) fn release_held(&mut self, key: HoldKey) {
         let epoch = self.holds.all.get(&key).map(|hold| hold.epoch);
@@ -296,9 +304,8 @@ impl Inbox {
 
     /// How many events of a route are on their way to a handler.
     pub(crate) fn unhandled(&self, route: u32) -> u64 {
-        self.stats(route)
-            .pending
-            .saturating_sub(self.routes[route as usize].counters.postponed.get())
+        let postponed = self.routes[route as usize].counters.postponed.get();
+        self.stats(route).pending.saturating_sub(postponed)
     }
 
     pub(crate) fn counters(&mut self, now: Time) -> EngineStatus {

@@ -1,7 +1,6 @@
 //! State that lives on the dispatcher's thread, and so needs no lock.
 
 use std::any::{Any, type_name};
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +9,7 @@ use derive_where::derive_where;
 
 use crate::consumer::call;
 use crate::context::EventContext;
-use crate::control::{CONTROL, Control};
+use crate::control::Control;
 use crate::handle::DispatcherHandle;
 use crate::tenancy::current_tenant;
 
@@ -19,7 +18,7 @@ use crate::tenancy::current_tenant;
 /// Any handler of that dispatcher, and any hook of a machine that it drives, reaches the value as
 /// `cx[key]`, or through [`EventContext::with`] to use the context at the same time. Both panic,
 /// which fails the handler, for another dispatcher's key and for a value that is in use.
-#[derive_where(Clone, Copy)]
+#[derive_where(Clone, Copy, Debug)]
 pub struct Local<T> {
     /// Unique in the process, which tells dispatchers' keys apart.
     id: u64,
@@ -62,8 +61,7 @@ impl DispatcherHandle {
         let tenant = inbox.locals.remove(&key.index).and_then(|(_, tenant)| tenant);
         tenant.iter().for_each(|tenant| _ = tenant.added.lock().locals.remove(&key.index));
         let index = key.index;
-        inbox.batch.push(CONTROL, Control::Call(call(move |consumer| consumer.drop_local(index))));
-        self.shared.unlock_and_wake(inbox);
+        self.shared.queue_control(inbox, Control::Call(call(move |own| own.drop_local(index))));
         true
     }
 }
@@ -97,21 +95,15 @@ impl EventContext {
         key: Local<T>,
         work: impl FnOnce(&mut T, &mut EventContext) -> R,
     ) -> R {
-        /// Puts the value back, also after a panic.
-        struct Loan<'a>(&'a mut EventContext, usize, Option<Box<dyn Any + Send>>);
-
-        impl Drop for Loan<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                if let Some(value) = self.2.take() {
-                    self.0.cursor.locals[self.1] = Some(value);
-                }
-            }
-        }
-
         let value = self.cursor.locals.get_mut(key.index).and_then(Option::take);
-        let mut loan = Loan(self, key.index, value);
-        work(key.open(loan.2.as_mut()), loan.0)
+        // The value goes back after a panic too.
+        let mut loan = scopeguard::guard((value, self), |(value, cx)| {
+            if value.is_some() {
+                cx.cursor.locals[key.index] = value;
+            }
+        });
+        let (value, cx) = &mut *loan;
+        work(key.open(value.as_mut()), cx)
     }
 }
 
@@ -134,11 +126,5 @@ impl<T: 'static> IndexMut<Local<T>> for EventContext {
     #[track_caller]
     fn index_mut(&mut self, key: Local<T>) -> &mut T {
         key.open(self.cursor.locals.get_mut(key.index).and_then(Option::as_mut))
-    }
-}
-
-impl<T> fmt::Debug for Local<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Local<{}>", type_name::<T>())
     }
 }

@@ -24,23 +24,17 @@ struct Post<F> {
     push: F,
 }
 
-fn push_all<E: Send + 'static>(batch: &mut Batch, route: u32, mut events: Vec<E>) {
-    batch.push_all(route, &mut events);
-}
-
 impl Shared {
-    /// `route` is the type's route, where the caller knows it.
     #[inline]
     pub(crate) fn post<E: Send + 'static>(
         self: &Arc<Self>,
         event: E,
-        route: Option<u32>,
         wait: Wait,
     ) -> Result<(), Refused<E>> {
         let in_span = Cause::current_if_in_span();
         let mut inbox = self.lock_inbox_in_turn();
         if in_span.is_none()
-            && let Some(route) = Self::unchecked_route::<E>(&inbox, route, 1)
+            && let Some(route) = Self::unchecked_route::<E>(&inbox, 1)
         {
             inbox.batch.push(route, event);
             return Ok(());
@@ -53,12 +47,11 @@ impl Shared {
     pub(crate) async fn post_async<E: Send + 'static>(
         self: &Arc<Self>,
         event: E,
-        route: Option<u32>,
     ) -> Result<(), Refused<E>> {
         let in_span = Cause::current_if_in_span();
         if in_span.is_none() {
             let mut inbox = self.inbox.lock();
-            if let Some(route) = Self::unchecked_route::<E>(&inbox, route, 1) {
+            if let Some(route) = Self::unchecked_route::<E>(&inbox, 1) {
                 inbox.batch.push(route, event);
                 return Ok(());
             }
@@ -75,21 +68,22 @@ impl Shared {
         let mut inbox = self.lock_inbox_in_turn();
         if in_span.is_none()
             && count > 0
-            && let Some(route) = Self::unchecked_route::<E>(&inbox, None, count)
+            && let Some(route) = Self::unchecked_route::<E>(&inbox, count)
         {
-            push_all(&mut inbox.batch, route, events);
+            inbox.batch.push_all(route, events);
             return Ok(());
         }
-        self.post_checked::<E, _>(inbox, events, wait, Post { count, in_span, push: push_all })
+        let push = Batch::push_all;
+        self.post_checked::<E, _>(inbox, events, wait, Post { count, in_span, push })
     }
 
     pub(crate) async fn post_all_async<E: Send + 'static>(
         self: &Arc<Self>,
         events: Vec<E>,
     ) -> Result<(), Refused<Vec<E>>> {
-        let post =
-            Post { count: events.len(), in_span: Cause::current_if_in_span(), push: push_all };
-        self.post_checked_async::<E, _>(events, post).await
+        let (count, in_span) = (events.len(), Cause::current_if_in_span());
+        self.post_checked_async::<E, _>(events, Post { count, in_span, push: Batch::push_all })
+            .await
     }
 
     /// Posts an event, and has the consumer set `handled` right after it.
@@ -114,15 +108,12 @@ impl Shared {
 
     /// The route for `count` events, if they need no check.
     #[inline(always)]
-    fn unchecked_route<E: 'static>(inbox: &Inbox, known: Option<u32>, count: usize) -> Option<u32> {
-        if size_of::<E>() > LARGE_EVENT
-            || inbox.batch.len.saturating_add(count) > inbox.unchecked_until
-        {
-            return None;
-        }
-        match known {
-            Some(route) => Some(route).filter(|&route| inbox.routes[route as usize].handlers > 0),
-            None => inbox.directory.route_of::<E>(),
+    fn unchecked_route<E: 'static>(inbox: &Inbox, count: usize) -> Option<u32> {
+        let has_room = inbox.batch.len.saturating_add(count) <= inbox.unchecked_until;
+        if has_room && size_of::<E>() <= LARGE_EVENT {
+            inbox.directory.route_of::<E>()
+        } else {
+            None
         }
     }
 
@@ -222,7 +213,7 @@ impl Shared {
     /// Notes what has to be known of the next `count` events, and works out how many posts after
     /// them need no check.
     fn take_notes(&self, inbox: &mut Inbox, taken: usize, count: usize, cause: &Cause) {
-        let Parts { identity, life, .. } = &self.parts;
+        let Parts { identity, life, gate, .. } = &self.parts;
         let first = inbox.batch.len;
         let sampled = count > 0 && (first + count > inbox.next_sample || inbox.sleeping);
         if sampled {
@@ -233,21 +224,12 @@ impl Shared {
         let parent = in_flush.then(|| self.progress.done.load(Relaxed));
         let noted = if in_flush || cause.is_known() { count } else { usize::from(sampled) };
         for position in (first as u64..).take(noted) {
-            inbox.notes.push(Note {
-                position,
-                posted: posted.take(),
-                cause: cause.clone(),
-                parent,
-            });
+            let (posted, cause) = (posted.take(), cause.clone());
+            inbox.notes.push(Note { position, posted, cause, parent });
         }
-        let traced = identity.runtime().is_some_and(|runtime| runtime.tracer().is_some());
         let plain = life.is_started() && life.stage() == Stage::Open && inbox.holds.all.is_empty();
-        let room = self
-            .parts
-            .gate
-            .capacity()
-            .saturating_sub(taken.saturating_add(self.parts.gate.reserved()));
-        inbox.unchecked_until = match plain && inbox.flushing == 0 && !traced {
+        let room = gate.capacity().saturating_sub(taken.saturating_add(gate.reserved()));
+        inbox.unchecked_until = match plain && inbox.flushing == 0 && !identity.is_traced() {
             true => inbox.next_sample.min(room),
             false => 0,
         };

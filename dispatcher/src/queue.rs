@@ -64,6 +64,11 @@ impl Lanes {
         lane.downcast_mut().expect("a route has one type")
     }
 
+    /// Takes the first event of a lane out, whatever its type.
+    pub(crate) fn pop_boxed(&mut self, route: u32) -> Option<Box<dyn Any + Send>> {
+        self.0[route as usize].as_mut()?.pop_boxed()
+    }
+
     #[cold]
     fn add(&mut self, route: u32, new: fn() -> Box<dyn Lane>) {
         self.0.resize_with(self.0.len().max(route as usize + 1), || None);
@@ -128,7 +133,7 @@ impl Queue {
     pub(crate) fn pop_boxed(&mut self) -> Option<(u32, Box<dyn Any + Send>)> {
         let route = self.log.front()?.route;
         self.advance(1);
-        Some((route, self.lanes.0[route as usize].as_mut()?.pop_boxed()?))
+        Some((route, self.lanes.pop_boxed(route)?))
     }
 
     pub(crate) fn shrink(&mut self) {

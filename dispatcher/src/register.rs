@@ -1,7 +1,6 @@
 //! Adding and removing handlers, in order with the events.
 
 use std::any::type_name;
-use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -19,7 +18,7 @@ use crate::shared::Shared;
 use crate::tenancy::current_tenant;
 
 /// Removes a handler. Dropping it does not.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Registration {
     shared: Arc<Shared>,
     id: u64,
@@ -204,11 +203,5 @@ impl Registration {
             consumer.routes.remove_handler(route, id, &shared);
         });
         true
-    }
-}
-
-impl fmt::Debug for Registration {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Registration").field(&self.id).finish()
     }
 }

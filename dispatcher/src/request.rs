@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{error, fmt, mem};
+use std::{fmt, mem};
 
 use creel_core::sync::Ordering::SeqCst;
 use creel_core::sync::{AtomicBool, Mutex};
@@ -11,6 +11,7 @@ use creel_core::{
     Awaited, Needs, Refused, Role, Signal, WaitError, Waiter, block, note_held_value,
 };
 use creel_engine::Wait;
+use derive_where::derive_where;
 
 use crate::context::EventContext;
 use crate::handle::DispatcherHandle;
@@ -85,40 +86,19 @@ impl<Q: fmt::Debug, A> fmt::Debug for Request<Q, A> {
 }
 
 /// A request got no answer.
+#[derive_where(Debug)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum RequestError<Q> {
     /// The dispatcher did not accept it.
+    #[error(transparent)]
     Refused(Refused<Q>),
     /// It was dropped without a reply.
+    #[error("the request was dropped without a reply")]
     Unanswered,
     /// The timeout passed, or the caller must not wait.
-    Wait(WaitError),
-}
-
-impl<Q> fmt::Display for RequestError<Q> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Refused(refused) => refused.fmt(f),
-            Self::Unanswered => f.write_str("the request was dropped without a reply"),
-            Self::Wait(error) => write!(f, "the request got no reply: {error}"),
-        }
-    }
-}
-
-impl<Q> fmt::Debug for RequestError<Q> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RequestError({self})")
-    }
-}
-
-impl<Q> error::Error for RequestError<Q> {
-    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
-        match self {
-            Self::Refused(refused) => refused.source(),
-            Self::Wait(error) => Some(error),
-            Self::Unanswered => None,
-        }
-    }
+    #[error("the request got no reply: {0}")]
+    Wait(#[source] WaitError),
 }
 
 impl DispatcherHandle {
@@ -191,10 +171,8 @@ impl DispatcherHandle {
                     true => shared.held_needs(u64::MAX),
                 }
             };
-            Awaited {
-                what: format!("a reply from `{}`", parts.identity.path()),
-                needs: Box::new(needs),
-            }
+            let what = format!("a reply from `{}`", parts.identity.path());
+            Awaited { what, needs: Box::new(needs) }
         };
         let waiter = began.map_or(waiter, |began| waiter.after(parts.life.now() - began));
         let waited =
@@ -238,15 +216,11 @@ impl DispatcherHandle {
     ) -> Result<A, RequestError<()>> {
         self.shared.answers.get_or_init(|| {
             // Added as by an outsider, so that the handler is no service's.
-            let mut role = None;
-            Role::swap(&mut role);
-            let _ = self.logging_failures().on_owned(
-                |Request { query, asker }: Request<Question, Box<dyn Any + Send>>, cx| {
-                    asker.0.settle(Answer::Given(query(cx)));
-                    Ok(())
-                },
-            );
-            Role::swap(&mut role);
+            let _outsider = Role::enter_any(None);
+            let _ = self.logging_failures().on_owned(|Request { query, asker }: Asked, cx| {
+                asker.0.settle(Answer::Given(query(cx)));
+                Ok(())
+            });
         });
         let question: Question = Box::new(|cx| Box::new(question(cx)));
         match self.request_as::<_, Box<dyn Any + Send>>(waiter, question).await {

@@ -50,9 +50,9 @@ impl Routes {
 
     /// Drops one handler, and forgets it.
     pub(crate) fn remove_handler(&mut self, route: u32, id: u64, shared: &Shared) {
-        self.find(route)
-            .into_iter()
-            .for_each(|route| route.remove(Some(id), &shared.parts.identity));
+        if let Some(route) = self.find(route) {
+            route.remove(Some(id), &shared.parts.identity);
+        }
         shared.inbox.lock().handlers.remove(&id);
         let tenant = shared.tenants.lock().remove(&id);
         tenant.iter().for_each(|tenant| _ = tenant.added.lock().handlers.remove(&id));
@@ -89,8 +89,6 @@ pub(crate) trait Route: Any + Send {
 
     fn find_machines(&mut self, id: &str) -> Vec<FoundMachine>;
     fn obstacles(&mut self) -> &mut Obstacles;
-    /// Takes the first event of its lane out.
-    fn pop_event(&self, route: u32, hand: &mut Lanes) -> Option<Box<dyn Any + Send>>;
     /// Makes an event the first of its lane.
     fn push_event(&self, route: u32, hand: &mut Lanes, event: Box<dyn Any + Send>);
     /// Drops a handler, or all of them.
@@ -107,10 +105,8 @@ impl dyn Route {
             own.first = Some(listener);
         } else {
             let Guarded { guard, handler } = listener;
-            self.others_of()
-                .listeners
-                .listeners
-                .push(Guarded { guard, handler: Box::new(handler) });
+            let listeners = &mut self.others_of().listeners.listeners;
+            listeners.push(Guarded { guard, handler: Box::new(handler) });
         }
     }
 
@@ -297,10 +293,6 @@ impl<E: Send + 'static, H: EventHandler<E>> Route for TypedRoute<E, H> {
 
     fn obstacles(&mut self) -> &mut Obstacles {
         &mut self.obstacles
-    }
-
-    fn pop_event(&self, route: u32, hand: &mut Lanes) -> Option<Box<dyn Any + Send>> {
-        Some(Box::new(hand.of::<E>(route).pop_front()?))
     }
 
     fn push_event(&self, route: u32, hand: &mut Lanes, event: Box<dyn Any + Send>) {

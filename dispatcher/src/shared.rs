@@ -2,6 +2,7 @@
 
 use std::any::type_name;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use creel_core::sync::Ordering::{Acquire, Release};
@@ -11,6 +12,7 @@ use creel_core::sync::{
 use creel_core::{Needs, Owner, Party, Reason, Refused, Role, short_type_name};
 use creel_engine::{EngineStatus, Parts};
 
+use crate::control::{CONTROL, Control};
 use crate::hold::HoldKey;
 use crate::inbox::{Inbox, RouteEntry};
 use crate::queue::Queue;
@@ -103,6 +105,12 @@ impl Shared {
             drop(self.falling_asleep.lock());
             self.wake.notify_one();
         }
+    }
+
+    /// Queues a control behind the events so far, and unlocks the inbox.
+    pub(crate) fn queue_control(&self, mut inbox: BriefGuard<'_, Inbox>, control: Control) {
+        inbox.batch.push(CONTROL, control);
+        self.unlock_and_wake(inbox);
     }
 
     /// How many events and controls have left the inbox and not ended. This is zero only if there
@@ -215,5 +223,11 @@ impl Shared {
         };
         let event = short_type_name(inbox.routes[handler.route as usize].counters.name);
         format!("the handler of `{event}` registered at {}", handler.site)
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.parts.fmt(f)
     }
 }

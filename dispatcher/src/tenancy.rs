@@ -142,7 +142,7 @@ impl Tenancy for DispatcherTenancy {
         } else if self.tenant.is_revoked() {
             return self.has_ended(&shared).then_some(0);
         }
-        let (mut inbox, mut mark) = (shared.inbox.lock(), self.mark.lock());
+        let (inbox, mut mark) = (shared.inbox.lock(), self.mark.lock());
         let handlers = self.tenant.added.lock().handlers.clone();
         let routes = handlers.iter().filter_map(|id| Some(inbox.handlers.get(id)?.route));
         // Others' handlers go on, so their types need never be without events.
@@ -154,8 +154,7 @@ impl Tenancy for DispatcherTenancy {
         if handlers.is_empty() || (is_past == Some(true) && pending == 0) {
             return Some(finished);
         } else if is_past != Some(false) {
-            inbox.batch.push(CONTROL, Control::WakeRunners(mark.insert(Arc::default()).clone()));
-            shared.unlock_and_wake(inbox);
+            shared.queue_control(inbox, Control::WakeRunners(mark.insert(Arc::default()).clone()));
         }
         None
     }

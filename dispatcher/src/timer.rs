@@ -1,18 +1,17 @@
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use creel_core::{Cause, Reason, Refused};
 use creel_engine::Stage;
 
-use crate::alarm::{Alarm, Kind, Source};
+use crate::alarm::Alarm;
 use crate::shared::Shared;
 use crate::tenancy::current_tenant;
 use crate::timers::{Phase, TimerId};
 use crate::unfinished;
 
 /// Cancels a timer. Dropping it does not.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Timer {
     shared: Arc<Shared>,
     id: TimerId,
@@ -20,11 +19,10 @@ pub struct Timer {
 
 impl Timer {
     /// Sets a timer for events of type `E`, which `source` makes of `value`.
-    pub(crate) fn set<E: 'static, T, S: Source + 'static>(
+    pub(crate) fn set<E: Send + 'static, T, S: FnMut() -> E + Send + 'static>(
         shared: &Arc<Shared>,
         value: T,
-        delay: Duration,
-        kind: Kind,
+        (delay, period): (Duration, Option<Duration>),
         source: impl FnOnce(T) -> S,
     ) -> Result<Timer, Refused<T>> {
         let time = shared.parts.life.now() + delay;
@@ -39,7 +37,7 @@ impl Timer {
                 return Err(shared.refuse::<E, _>(reason, value));
             }
         };
-        let alarm = Box::new(Alarm { route, kind, cause, source: source(value) });
+        let alarm = Box::new(Alarm { route, period, cause, source: source(value) });
         let mut id = TimerId::default();
         if tenant.as_ref().is_some_and(|tenant| tenant.is_revoked()) {
             let callbacks = inbox.on_unfinished.clone();
@@ -76,11 +74,5 @@ impl Timer {
             drop(inbox);
         }
         true
-    }
-}
-
-impl fmt::Debug for Timer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Timer").field(&self.id).finish()
     }
 }

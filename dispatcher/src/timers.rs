@@ -9,7 +9,7 @@ use std::collections::{BinaryHeap, VecDeque};
 use creel_core::Time;
 use slab::Slab;
 
-use crate::alarm::{Alarm, Kind};
+use crate::alarm::Alarm;
 
 /// Buffers for up to this many timers are kept.
 const KEEP: usize = 512;
@@ -126,7 +126,7 @@ impl Timers {
         let entry = self.is_set(id).then(|| &mut self.entries[id.slot])?;
         let (time, alarm) = (entry.time, entry.alarm.take()?);
         self.len -= 1;
-        if alarm.kind == Kind::Once {
+        if alarm.period.is_none() {
             self.remove(id.slot);
         }
         Some((time, alarm))
@@ -214,7 +214,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::alarm::Once;
+    use crate::alarm::once;
 
     #[test]
     fn timers_come_due_as_from_a_sorted_set_whatever_is_cancelled() {
@@ -227,8 +227,8 @@ mod tests {
                 choice if choice < sets || set.is_empty() => {
                     let time =
                         Time(u64::from(step) + if random.bool() { 900 } else { random.u64(..900) });
-                    let (cause, source) = (Default::default(), Once::new(()));
-                    let alarm = Box::new(Alarm { route: step, kind: Kind::Once, cause, source });
+                    let (cause, source) = (Default::default(), once(()));
+                    let alarm = Box::new(Alarm { route: step, period: None, cause, source });
                     set.push((timers.insert(time, Phase::Waiting, alarm), (time, step)));
                     model.insert((time, step));
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use creel_core::Time;
 
-use crate::alarm::{Alarm, Kind};
+use crate::alarm::Alarm;
 use crate::callbacks::OnUnfinished;
 use crate::control::{CONTROL, Control};
 use crate::inbox::Inbox;
@@ -44,10 +44,8 @@ pub(crate) fn hand_over_events(shared: &Shared, callbacks: &OnUnfinished) {
         inbox.routes[run.route as usize].reported += u64::from(run.count);
         inbox.has_handed_over = true;
     }
-    let mut kept: Vec<_> = mem::take(&mut inbox.postponed)
-        .into_values()
-        .map(|(route, event, _)| (route, event))
-        .collect();
+    let postponed = mem::take(&mut inbox.postponed).into_values();
+    let mut kept: Vec<_> = postponed.map(|(route, event, _)| (route, event)).collect();
     kept.extend(inbox.holds.take_events().into_iter().map(|held| (held.route, held.event)));
     for (route, _) in &kept {
         inbox.routes[*route as usize].reported += 1;
@@ -76,7 +74,7 @@ pub(crate) fn hand_over_events(shared: &Shared, callbacks: &OnUnfinished) {
 
 /// The event of a timer that was due is unfinished like any other.
 fn give_due(shared: &Shared, mut alarm: Box<Alarm>, callbacks: &OnUnfinished) {
-    let event = (alarm.kind == Kind::Once).then(|| alarm.source.take_event()).flatten();
+    let event = alarm.period.is_none().then(|| alarm.source.boxed_event());
     let mut inbox = shared.inbox.lock();
     let Some(event) = event else {
         inbox.count_cancelled(&alarm);
@@ -92,8 +90,7 @@ fn give_due(shared: &Shared, mut alarm: Box<Alarm>, callbacks: &OnUnfinished) {
 
 /// Whether a callback takes this timer's event, if a stop keeps the timer from firing.
 pub(crate) fn is_wanted(alarm: &Alarm, callbacks: &OnUnfinished) -> bool {
-    let event_type = alarm.source.event_type().filter(|_| alarm.kind == Kind::Once);
-    event_type.is_some_and(|event_type| callbacks.timers.get(event_type).is_some())
+    alarm.period.is_none() && callbacks.timers.get(alarm.source.event_type()).is_some()
 }
 
 /// Keeps the timers that are not due from firing. Returns those that no callback wants.
@@ -126,10 +123,10 @@ pub(crate) fn give_timer(
     callbacks: &OnUnfinished,
 ) {
     shared.inbox.lock().count_cancelled(&alarm);
-    let callback = alarm.source.event_type().and_then(|of| callbacks.timers.get(of));
-    if let Some((callback, event)) =
-        callback.and_then(|callback| Some((callback, alarm.source.take_event()?)))
+    if alarm.period.is_none()
+        && let Some(callback) = callbacks.timers.get(alarm.source.event_type())
     {
+        let event = alarm.source.boxed_event();
         shared.parts.handover.give_state(|| callback(event, time - shared.parts.life.now()));
     }
     shared.parts.identity.dispose(alarm);

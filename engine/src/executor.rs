@@ -1,3 +1,4 @@
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
@@ -22,7 +23,7 @@ pub enum Load {
 /// What differs between the dispatcher and the pool: the queue and the workers' loop. The rules of
 /// starting and stopping are in [`LifeCycle`](crate::LifeCycle), which calls these under no lock.
 #[expect(unused_variables, reason = "the defaults are those of an engine without threads")]
-pub trait Executor: Send + Sync + 'static {
+pub trait Executor: Debug + Send + Sync + 'static {
     /// The shared parts.
     fn parts(&self) -> &Parts;
 

@@ -124,22 +124,6 @@ impl<T, R, F: FnMut(T, Admission<'_>) -> Result<R, (T, Reason)>> Submission<'_, 
     }
 }
 
-/// Counts a waiter, until it is dropped.
-struct Counted<'a>(&'a AtomicUsize);
-
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        count.fetch_add(1, SeqCst);
-        Self(count)
-    }
-}
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
-    }
-}
-
 impl Gate {
     pub(crate) fn new(meter: Arc<Meter>) -> Self {
         let (limits, refused, line, lane_hasher, waiting_for_results) = Default::default();
@@ -319,7 +303,8 @@ impl Gate {
         if is_hook && life.awaits_start() {
             return Err(WaitError::NotStarted);
         }
-        let _counted = Counted::new(&self.waiting_for_results);
+        self.waiting_for_results.fetch_add(1, SeqCst);
+        scopeguard::defer! { self.waiting_for_results.fetch_sub(1, SeqCst); }
         if life.is_halted() {
             life.wake_runner();
         }

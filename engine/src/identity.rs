@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
-use creel_core::{Cause, Duty, Facts, Owner, Party, Role, Runtime, WorkerId};
+use creel_core::{Cause, Duty, Facts, Owner, Party, Role, Runtime, Simulator, WorkerId};
 use creel_core::{catch, dispose, dispose_or_log, log_error};
 
 /// An engine's name and its place in a tree.
@@ -24,22 +24,14 @@ struct Attachment {
 impl Identity {
     pub(crate) fn new(name: &str) -> Self {
         static ENGINES: AtomicU64 = AtomicU64::new(0);
-        Self {
-            number: ENGINES.fetch_add(1, Relaxed),
-            name: name.into(),
-            attachment: OnceLock::new(),
-        }
+        let number = ENGINES.fetch_add(1, Relaxed);
+        Self { number, name: name.into(), attachment: OnceLock::new() }
     }
 
     /// Records the service that owns the engine.
     pub fn attach(&self, runtime: &Arc<Runtime>, path: String, owner: Weak<dyn Owner>) {
-        let generation = runtime.next_generation();
-        self.attachment.get_or_init(|| Attachment {
-            runtime: runtime.clone(),
-            path,
-            generation,
-            owner,
-        });
+        let (generation, runtime) = (runtime.next_generation(), runtime.clone());
+        self.attachment.get_or_init(|| Attachment { runtime, path, generation, owner });
     }
 
     pub(crate) fn generation(&self) -> u64 {
@@ -67,10 +59,26 @@ impl Identity {
         self.attachment.get().map(|attachment| &attachment.runtime)
     }
 
+    /// The simulator of the engine's tree, if that is simulated.
+    #[inline]
+    pub fn simulator(&self) -> Option<&dyn Simulator> {
+        self.runtime()?.simulator()
+    }
+
+    /// Whether the engine's tree has a recorder.
+    pub fn is_traced(&self) -> bool {
+        self.runtime().is_some_and(|runtime| runtime.tracer().is_some())
+    }
+
+    /// Makes the tree's runners look at what they wait for.
+    pub fn wake_runners(&self) {
+        self.runtime().inspect(|runtime| runtime.runner.notify());
+    }
+
     /// Whether the engine is in a simulated tree.
     #[inline]
     pub fn is_simulated(&self) -> bool {
-        self.runtime().is_some_and(|runtime| runtime.simulator().is_some())
+        self.simulator().is_some()
     }
 
     /// The engine's service, unless that has stopped and nobody can ask about it any more.

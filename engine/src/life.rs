@@ -14,9 +14,10 @@ const REQUESTED: u8 = 1;
 const HALTED: u8 = 2;
 
 /// How far an engine's stop has come. Each stage includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// The engine takes work from everybody.
+    #[default]
     Open,
     /// The engine takes work only from the threads of services that are stopping.
     Draining,
@@ -214,8 +215,8 @@ impl Life {
         if stage >= Stage::Halted {
             self.hand_over_wanted.store(true, SeqCst);
         }
-        if let Some(runtime) = self.identity.runtime().filter(|_| stage != Stage::Open) {
-            runtime.runner.notify();
+        if stage != Stage::Open {
+            self.identity.wake_runners();
         }
     }
 

@@ -1,9 +1,7 @@
 //! The one life cycle of all engines: start, drain, idle, close, hand over, count and release.
 
-use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::mpsc::Sender;
 use std::time::Duration;
 
 use creel_core::sync::Ordering::SeqCst;
@@ -11,7 +9,6 @@ use creel_core::{
     Facts, InvalidSetting, Party, Time, catch_panic, dispose_or_log, log_error, log_warn,
 };
 
-use crate::details::{Details, FoundMachine};
 use crate::executor::{Executor, Load};
 use crate::life::Stage;
 use crate::parts::Parts;
@@ -21,8 +18,8 @@ use crate::stats::{Activity, EngineStatus};
 #[derive(Clone, Debug)]
 pub struct EngineRef(LifeCycle);
 
-/// An engine as its tree drives it.
-#[derive(Clone)]
+/// An engine as its tree drives it. What needs no rule of the life cycle is asked of the [`Executor`] itself.
+#[derive(Clone, Debug)]
 pub struct LifeCycle(Arc<dyn Executor>);
 
 impl LifeCycle {
@@ -33,11 +30,6 @@ impl LifeCycle {
 
     pub(crate) fn of(engine: &Arc<impl Executor>) -> Self {
         Self(engine.clone())
-    }
-
-    /// The engine's parts.
-    pub fn parts(&self) -> &Parts {
-        self.0.parts()
     }
 
     /// Refuses settings that make no sense.
@@ -70,11 +62,8 @@ impl LifeCycle {
                 engine.fail(panic);
             }
         };
-        owner.spawn_worker(
-            meter.slots()[worker].thread.clone(),
-            identity.worker(worker),
-            Box::new(body),
-        )
+        let name = meter.slots()[worker].thread.clone();
+        owner.spawn_worker(name, identity.worker(worker), Box::new(body))
     }
 
     /// Keeps the callbacks from being dropped; `None` if they have been.
@@ -207,21 +196,6 @@ impl LifeCycle {
         self.parts().meter.running(|call| self.describe(call))
     }
 
-    /// See [`Executor::details`].
-    pub fn details(&self) -> Details {
-        self.0.details()
-    }
-
-    /// See [`Executor::find_machines`].
-    pub fn find_machines(&self, id: &str, found: &Sender<Vec<FoundMachine>>) {
-        self.0.find_machines(id, found);
-    }
-
-    /// See [`Executor::runs_handlers`].
-    pub fn runs_handlers(&self) -> bool {
-        self.0.runs_handlers()
-    }
-
     /// The callbacks that have run for `limit`. Without any, this takes none of the engine's locks.
     pub fn running_for(&self, limit: Duration) -> Vec<Activity> {
         let meter = &self.parts().meter;
@@ -314,9 +288,11 @@ impl LifeCycle {
     }
 }
 
-impl fmt::Debug for LifeCycle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.parts().identity.fmt(f)
+impl Deref for LifeCycle {
+    type Target = dyn Executor;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
     }
 }
 
@@ -343,6 +319,7 @@ impl Drop for Hold {
 }
 
 /// The owner of an engine. If this is dropped outside a tree, the engine's work is handed over.
+#[derive(Debug)]
 pub struct Owned<E: Executor>(Arc<E>);
 
 impl<E: Executor> Owned<E> {
@@ -377,11 +354,5 @@ impl<E: Executor> Drop for Owned<E> {
             dispose_or_log(error);
         }
         engine.release();
-    }
-}
-
-impl<E: Executor> fmt::Debug for Owned<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.parts().identity.fmt(f)
     }
 }

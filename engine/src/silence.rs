@@ -119,3 +119,16 @@ impl Silence {
         self.is_stopped = true;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deadline_that_a_pause_puts_past_the_end_of_the_clock_never_comes() {
+        let mut silence = Silence::default();
+        silence.look(Moment { now: Time(100), awake: Time(10), is_simulated: true });
+        assert_eq!(silence.next_look(Time(20)), Time(110));
+        assert_eq!(silence.next_look(Time(u64::MAX - 1)), Time::NEVER);
+    }
+}

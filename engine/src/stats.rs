@@ -2,6 +2,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use creel_core::Time;
+
 /// The counters and sampled times of an engine, an event type or a group.
 ///
 /// `accepted` is the sum of `finished`, `merged`, `cancelled`, `pending` and `reported`.
@@ -63,6 +65,12 @@ pub struct Times {
 }
 
 impl Times {
+    /// Records a call, and its wait if it is known when the work was `due` and when the call `began`.
+    pub fn record(&mut self, due: Option<Time>, began: Option<Time>, took: Duration) {
+        self.handling.record(took);
+        due.zip(began).inspect(|&(due, began)| self.waiting.record(began - due));
+    }
+
     /// Adds these times to `stats`.
     #[inline]
     pub fn add_to(&self, stats: &mut Stats) {

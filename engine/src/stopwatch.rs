@@ -116,37 +116,36 @@ impl Stopwatch {
         self.may_skip -= calls;
     }
 
-    /// A timed call begins.
-    pub fn begin(&mut self) -> Time {
+    /// A call begins. Returns the time if the call is timed, which it is if it `must` be.
+    #[inline]
+    pub fn begin(&mut self, must: bool) -> Option<Time> {
+        if self.may_skip > 0 && !must {
+            self.may_skip -= 1;
+            return None;
+        }
         let now = self.meter.life.now();
         if self.streak == 0 && now - self.last_reading >= SLOW * GAP {
             self.streak = STREAK;
         }
-        now
+        Some(now)
     }
 
-    /// A timed call has ended. Returns how long it took.
-    pub fn end(&mut self, began: Time) -> Duration {
-        let now = self.meter.life.now();
-        self.record(now - began, now)
-    }
-
-    /// After a call that was not timed: how long it took, if another thread saw it running.
+    /// A call has ended. Returns how long it took, if it is known when it `began` or another thread saw it running.
     #[inline]
-    pub fn end_if_seen(&mut self) -> Option<Duration> {
+    pub fn end(&mut self, began: Option<Time>) -> Option<Duration> {
         let seen_at = Time(self.slot.seen_at.load(Relaxed));
-        (seen_at != Time::NEVER).then(|| self.end_seen(seen_at))
+        (began.is_some() || seen_at != Time::NEVER).then(|| self.end_timed(began, seen_at))
     }
 
-    #[cold]
-    fn end_seen(&mut self, seen_at: Time) -> Duration {
+    #[inline(never)]
+    fn end_timed(&mut self, began: Option<Time>, seen_at: Time) -> Duration {
         let now = self.meter.life.now();
-        let (at_least, at_most) = (now - seen_at.max(self.last_reading), now - self.last_reading);
-        // The calls since the last reading were quick, so beside a long call they count for little.
-        self.record(if at_least >= 10 * PAUSE { at_most } else { at_least }, now)
-    }
-
-    fn record(&mut self, took: Duration, now: Time) -> Duration {
+        let took = match (began, now - seen_at.max(self.last_reading)) {
+            (Some(began), _) => now - began,
+            // The calls since the last reading were quick, so beside a long call they count for little.
+            (None, at_least) if at_least >= 10 * PAUSE => now - self.last_reading,
+            (None, at_least) => at_least,
+        };
         self.slot.seen_at.store(Time::NEVER.0, Relaxed);
         self.last_reading = now;
         self.streak = if took >= SLOW { STREAK } else { self.streak.saturating_sub(1) };

@@ -27,7 +27,7 @@ pub(crate) fn pool_of(job: &JobShared) -> &Arc<Pool<JobTable>> {
 }
 
 /// A running job's view of itself. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct JobContext(pub(crate) Arc<JobShared>);
 
 impl JobContext {
@@ -87,13 +87,8 @@ impl JobContext {
     fn wait(&self, timeout: Duration, is_over: impl Fn() -> bool) -> Result<(), WaitError> {
         let Parts { identity, life, .. } = &pool_of(&self.0).parts;
         let is_over = || (is_over() || self.is_interrupted()).then_some(());
-        wait_until(
-            "the end of a sleep or a pause",
-            identity.runtime(),
-            &life.interrupts,
-            timeout,
-            is_over,
-        )
+        let what = "the end of a sleep or a pause";
+        wait_until(what, identity.runtime(), &life.interrupts, timeout, is_over)
     }
 
     /// Says how far the job is, from 0 to 1; other values are clamped, and NaN is ignored. A listener
@@ -129,17 +124,11 @@ impl JobContext {
     /// Nothing follows a job's final state.
     fn notify(&self, notification: Notification) {
         engine_of(&self.0).update(|table, _| {
-            let is_heard = table.listeners.on_job.is_some() && !self.0.state().is_final();
+            let is_heard = table.setup.listeners.on_job.is_some() && !self.0.state().is_final();
             if is_heard {
                 table.notifications.push_back(notification);
             }
         });
-    }
-}
-
-impl fmt::Debug for JobContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JobContext").field(self.id()).finish()
     }
 }
 

@@ -1,6 +1,5 @@
 //! What the submitter of a job holds.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use creel_core::sync::as_task;
 use creel_core::{Awaited, Cause, WaitError, Waiter, block};
 use creel_engine::{EngineHandle, Stage, pool_behind};
+use derive_where::derive_where;
 
 use crate::context::{engine_of, pool_of};
 use crate::error::JobError;
@@ -31,7 +31,7 @@ pub(crate) fn interrupt<R>(
 }
 
 /// Watches, cancels, pauses and resumes a job. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct JobControl(pub(crate) Arc<JobShared>);
 
 impl JobControl {
@@ -95,31 +95,24 @@ impl JobControl {
             let needs = Box::new(move || pool.lock().plan.end_needs(number, &pool.parts.meter));
             Awaited { what: format!("job `{}`", self.id()), needs }
         };
-        pool.parts
-            .gate
-            .wait(&ended, waiter, awaited, || {
-                // The hand-over would end the job too, but the caller may be what that waits for.
-                if pool.parts.life.is_halted() {
-                    let mut state = pool.lock();
-                    if state.plan.jobs.get(number).is_some_and(|entry| !entry.has_worker) {
-                        state.plan.leave_unfinished(number);
-                        pool.unlock_and_wake(state);
-                    }
+        let final_state = || {
+            // The hand-over would end the job too, but the caller may be what that waits for.
+            if pool.parts.life.is_halted() {
+                let mut state = pool.lock();
+                if state.plan.jobs.get(number).is_some_and(|entry| !entry.has_worker) {
+                    state.plan.leave_unfinished(number);
+                    pool.unlock_and_wake(state);
                 }
-                Some(self.state()).filter(|state| state.is_final())
-            })
-            .await
-    }
-}
-
-impl fmt::Debug for JobControl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JobControl").field(self.id()).field(&self.state()).finish()
+            }
+            Some(self.state()).filter(|state| state.is_final())
+        };
+        pool.parts.gate.wait(&ended, waiter, awaited, final_state).await
     }
 }
 
 /// Waits for a job's outcome, or passes that to a callback. The handle derefs to the job's
 /// [`JobControl`]. Dropping the handle leaves the job running.
+#[derive_where(Debug)]
 pub struct JobHandle<T> {
     control: JobControl,
     result: PhantomData<fn() -> T>,
@@ -191,11 +184,5 @@ impl<T> Deref for JobHandle<T> {
 
     fn deref(&self) -> &JobControl {
         &self.control
-    }
-}
-
-impl<T> fmt::Debug for JobHandle<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("JobHandle").field(self.id()).field(&self.state()).finish()
     }
 }

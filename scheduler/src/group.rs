@@ -8,7 +8,7 @@ use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Limiter, Rate, Time
 use creel_engine::{KeyHasher, KeyTable, Stats};
 use smol_str::SmolStr;
 
-use crate::collections::{SlotQueue, SmallSet};
+use crate::small_set::SmallSet;
 
 const MAX_WEIGHT: u32 = 10_000;
 /// The virtual time between two starts of a group of weight 1.
@@ -68,11 +68,8 @@ impl GroupLimits {
         Limiter::check(self.rate)?;
         InvalidSetting::unless(self.max_running > 0, "max_running", "at least 1")?;
         InvalidSetting::unless(self.max_queued > 0, "max_queued", "at least 1")?;
-        InvalidSetting::unless(
-            (1..=MAX_WEIGHT).contains(&self.weight),
-            "weight",
-            "from 1 to 10,000",
-        )?;
+        let has_weight = (1..=MAX_WEIGHT).contains(&self.weight);
+        InvalidSetting::unless(has_weight, "weight", "from 1 to 10,000")?;
         Ok(self)
     }
 }
@@ -121,16 +118,19 @@ pub enum GroupChange {
 /// A job's place in its group.
 pub(crate) type Rank = (Reverse<i32>, u64);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 enum Standing {
+    #[default]
     None,
     /// It may start a job, and has this place among those that may.
     Ready(DeadlineKey),
     /// It may start a job once its rate allows, and has this place among those that wait for that.
     Throttled(DeadlineKey),
-    Idle,
+    /// It has no jobs, and has this place among those that may be forgotten.
+    Idle(DeadlineKey),
 }
 
+#[derive(Default)]
 pub(crate) struct Group {
     pub(crate) limits: GroupLimits,
     /// The jobs that could start.
@@ -159,6 +159,7 @@ impl Group {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Groups {
     pub(crate) table: KeyTable<SmolStr, Group>,
     /// By virtual time, which advances with each start: a group rejoins one stride after the last
@@ -169,7 +170,7 @@ pub(crate) struct Groups {
     pub(crate) throttled: DeadlineQueue<u32>,
     hasher: KeyHasher,
     /// The longest idle first.
-    idle: SlotQueue,
+    idle: DeadlineQueue<u32>,
     pub(crate) keep_idle: usize,
     /// The limiters of forgotten groups, which would otherwise come back with a whole burst.
     forgotten: BTreeMap<SmolStr, Limiter>,
@@ -182,23 +183,6 @@ pub(crate) struct Groups {
 }
 
 impl Groups {
-    pub(crate) fn new() -> Self {
-        Self {
-            table: KeyTable::default(),
-            ready: DeadlineQueue::default(),
-            virtual_now: Time::ZERO,
-            throttled: DeadlineQueue::default(),
-            hasher: KeyHasher::default(),
-            idle: SlotQueue::new(),
-            keep_idle: usize::MAX,
-            forgotten: BTreeMap::new(),
-            forgotten_after_pruning: 0,
-            last_rated_start: Time::ZERO,
-            ever_opened: 0,
-            changes: None,
-        }
-    }
-
     pub(crate) fn find(&self, name: &str) -> Option<u32> {
         self.table.find(self.hasher.hash(name), |other| other == name)
     }
@@ -214,22 +198,10 @@ impl Groups {
         }
         let (hash, name) = (self.hasher.hash(name), SmolStr::from(name));
         self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
-        let mut stats = Stats::default();
+        let limiter = self.forgotten.remove(&name).unwrap_or_default();
+        let mut group = Group { limits, limiter, ..Group::default() };
         self.ever_opened += 1;
-        stats.generation = self.ever_opened;
-        let group = Group {
-            limits,
-            queue: SmallSet::new(),
-            others: SmallSet::new(),
-            running: 0,
-            backing_off: 0,
-            limiter: self.forgotten.remove(&name).unwrap_or_default(),
-            paused: false,
-            pinned: false,
-            destroyed: false,
-            stats,
-            standing: Standing::None,
-        };
+        group.stats.generation = self.ever_opened;
         self.table.insert(hash, name, group)
     }
 
@@ -263,7 +235,7 @@ impl Groups {
             Standing::Ready(_) if is_ready => return,
             Standing::Ready(place) => _ = self.ready.remove(place),
             Standing::Throttled(place) => _ = self.throttled.remove(place),
-            Standing::Idle => self.idle.remove(slot),
+            Standing::Idle(place) => _ = self.idle.remove(place),
             Standing::None => {}
         }
         group.standing = Standing::None;
@@ -276,10 +248,9 @@ impl Groups {
         } else if is_idle && group.destroyed {
             self.remove(slot);
         } else if is_idle {
-            group.standing = Standing::Idle;
-            self.idle.push(slot);
+            group.standing = Standing::Idle(self.idle.insert(Time::ZERO, slot));
             if self.idle.len() > self.keep_idle
-                && let Some(oldest) = self.idle.pop()
+                && let Some((_, oldest)) = self.idle.pop_due(Time::NEVER)
             {
                 self.forget(oldest);
             }

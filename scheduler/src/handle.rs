@@ -142,7 +142,7 @@ impl SchedulerHandle {
 
     fn group_of<T>(&self, job: &Job<T>) -> String {
         job.group.clone().unwrap_or_else(|| {
-            let group_by = self.pool().lock().plan.grouping.group_by.clone();
+            let group_by = self.pool().lock().plan.setup.grouping.group_by.clone();
             let no_labels = Labels::new();
             let labels = job.options.as_ref().map_or(&no_labels, |options| &options.labels);
             group_by.map_or_else(|| "default".to_owned(), |group_by| group_by(labels))
@@ -153,7 +153,7 @@ impl SchedulerHandle {
     fn first_limits(&self, name: &str) -> Result<GroupLimits, InvalidSetting> {
         let (name, factory) = {
             let plan = &self.pool().lock().plan;
-            (plan.group_name(name), plan.grouping.limits.clone())
+            (plan.group_name(name), plan.setup.grouping.limits.clone())
         };
         factory.map_or_else(GroupLimits::default, |factory| factory(name)).check()
     }
@@ -165,14 +165,10 @@ impl SchedulerHandle {
         wait: Wait,
     ) -> Result<JobHandle<T>, Refused<Submission<T, F>>> {
         let (cause, mut invalid) = (Cause::current(), None);
-        let gate = &self.pool().parts.gate;
-        let admitted = gate.admit(
-            "Job",
-            job,
-            wait,
-            || self.room_needs(name),
-            |job, admission| self.attempt((name, &cause), job, admission, &mut invalid),
-        );
+        let (gate, room_needs) = (&self.pool().parts.gate, || self.room_needs(name));
+        let admitted = gate.admit("Job", job, wait, room_needs, |job, admission| {
+            self.attempt((name, &cause), job, admission, &mut invalid)
+        });
         let ends_stride = admitted.as_ref().is_ok_and(|job| job.id().number.is_multiple_of(STRIDE));
         if ends_stride && matches!(wait, Wait::For(timeout) if timeout == Duration::MAX) {
             self.keep_pace();
@@ -194,7 +190,7 @@ impl SchedulerHandle {
         let mut slot = state.plan.find_group(name);
         let mut limits = GroupLimits::default();
         let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
-        if is_new && state.plan.grouping.limits.is_some() {
+        if is_new && state.plan.setup.grouping.limits.is_some() {
             drop(state);
             match self.first_limits(name).map_err(|error| *invalid = Some(error)) {
                 Ok(first) => limits = first,

@@ -3,26 +3,24 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Index;
 
+use derive_where::derive_where;
+
 /// The ring is never much longer than this many times the values in it.
 const SPARSEST: usize = 4;
 
 /// Recent values lie in a ring, in order, where a hash table would scatter them over memory. Those
 /// that outlive their neighbours move aside, so that one long job does not pin the ring.
+#[derive_where(Default)]
 pub(crate) struct IdMap<T> {
     ring: VecDeque<Option<T>>,
-    /// The number of the ring's first place.
-    first: u64,
+    /// How many numbers come before the ring's first place.
+    passed: u64,
     in_ring: usize,
     stragglers: BTreeMap<u64, T>,
 }
 
 impl<T> IdMap<T> {
-    /// The first value will have the number 1.
-    pub(crate) fn new() -> Self {
-        Self { ring: VecDeque::new(), first: 1, in_ring: 0, stragglers: BTreeMap::new() }
-    }
-
-    /// Adds the value with the next number.
+    /// Adds the value with the next number. The first has 1.
     #[inline]
     pub(crate) fn push(&mut self, value: T) {
         self.ring.push_back(Some(value));
@@ -31,7 +29,7 @@ impl<T> IdMap<T> {
 
     #[inline]
     pub(crate) fn get(&self, number: u64) -> Option<&T> {
-        match number.checked_sub(self.first) {
+        match number.checked_sub(self.passed + 1) {
             Some(place) => self.ring.get(place.try_into().ok()?)?.as_ref(),
             None => self.stragglers.get(&number),
         }
@@ -39,7 +37,7 @@ impl<T> IdMap<T> {
 
     #[inline]
     pub(crate) fn get_mut(&mut self, number: u64) -> Option<&mut T> {
-        match number.checked_sub(self.first) {
+        match number.checked_sub(self.passed + 1) {
             Some(place) => self.ring.get_mut(place.try_into().ok()?)?.as_mut(),
             None => self.stragglers.get_mut(&number),
         }
@@ -47,7 +45,7 @@ impl<T> IdMap<T> {
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, number: u64) -> Option<T> {
-        let Some(place) = number.checked_sub(self.first) else {
+        let Some(place) = number.checked_sub(self.passed + 1) else {
             return self.stragglers.remove(&number);
         };
         let value = self.ring.get_mut(place.try_into().ok()?)?.take()?;
@@ -65,13 +63,14 @@ impl<T> IdMap<T> {
             } else {
                 break;
             }
-            self.first += 1;
+            self.passed += 1;
         }
     }
 
     #[cold]
     fn move_first_aside(&mut self) {
-        self.stragglers.extend(self.ring.pop_front().flatten().map(|value| (self.first, value)));
+        let first = self.ring.pop_front().flatten();
+        self.stragglers.extend(first.map(|value| (self.passed + 1, value)));
         self.in_ring -= 1;
     }
 
@@ -103,7 +102,7 @@ mod tests {
 
     #[test]
     fn a_value_that_outlives_the_others_is_found_and_pins_nothing() {
-        let mut values = IdMap::new();
+        let mut values = IdMap::default();
         for number in 1..=100_000u64 {
             values.push(number);
             if number % 25_000 != 7 {

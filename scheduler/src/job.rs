@@ -1,7 +1,7 @@
-use std::fmt;
 use std::time::Duration;
 
 use creel_core::RetryPolicy;
+use derive_where::derive_where;
 
 use crate::context::{Completion, JobContext};
 use crate::job_table::JobOptions;
@@ -9,8 +9,10 @@ use crate::work::Work;
 
 /// Work that yields a `T`, with its settings, for
 /// [`submit_job`](crate::SchedulerHandle::submit_job).
+#[derive_where(Debug)]
 #[must_use]
 pub struct Job<T> {
+    #[derive_where(skip)]
     pub(crate) work: Work<T>,
     pub(crate) group: Option<String>,
     /// Few jobs have any.
@@ -31,7 +33,7 @@ impl<T> Job<T> {
         work: impl FnMut(&JobContext) -> anyhow::Result<T> + Send + 'static,
     ) -> Self {
         let mut job = Self::of(Work::Many(Box::new(work)));
-        job.options.get_or_insert_default().retry = policy;
+        job.options.get_or_insert_default().retry = Some(policy);
         job
     }
 
@@ -73,24 +75,14 @@ impl<T> Job<T> {
 
     /// Times the job out if its first attempt has not begun this long after it was accepted.
     pub fn queue_timeout(mut self, timeout: Duration) -> Self {
-        self.options.get_or_insert_default().queue_timeout = timeout;
+        self.options.get_or_insert_default().queue_timeout = Some(timeout);
         self
     }
 
     /// Times the job out, without a retry, if an attempt takes this long. The attempt learns of it
     /// through its context, and holds its slot until it returns. If it does not, its worker is replaced.
     pub fn run_timeout(mut self, timeout: Duration) -> Self {
-        self.options.get_or_insert_default().run_timeout = timeout;
+        self.options.get_or_insert_default().run_timeout = Some(timeout);
         self
-    }
-}
-
-impl<T> fmt::Debug for Job<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job")
-            .field("group", &self.group)
-            .field("labels", &self.options.as_ref().map(|options| &options.labels))
-            .field("priority", &self.options.as_ref().map_or(0, |options| options.priority))
-            .finish_non_exhaustive()
     }
 }

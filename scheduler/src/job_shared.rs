@@ -1,6 +1,7 @@
 //! What a job's handles, its attempt and the scheduler share.
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
 use creel_core::Retry;
@@ -26,6 +27,12 @@ pub(crate) struct JobShared<B: ?Sized = dyn ErasedJob> {
     /// The bits of an `f64`.
     pub(crate) progress: AtomicU64,
     pub(crate) body: B,
+}
+
+impl fmt::Debug for JobShared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} [{}]", self.id, self.state())
+    }
 }
 
 impl JobShared {

@@ -33,25 +33,13 @@ pub enum Cancellation {
     TooLate,
 }
 
+#[derive(Debug, Default)]
 pub(crate) struct JobOptions {
     pub(crate) priority: i32,
-    pub(crate) retry: RetryPolicy,
-    pub(crate) queue_timeout: Duration,
-    pub(crate) run_timeout: Duration,
+    pub(crate) retry: Option<RetryPolicy>,
+    pub(crate) queue_timeout: Option<Duration>,
+    pub(crate) run_timeout: Option<Duration>,
     pub(crate) labels: Labels,
-}
-
-impl Default for JobOptions {
-    fn default() -> Self {
-        let (retry, labels) = (RetryPolicy::default().max_retries(0), Labels::new());
-        Self {
-            priority: 0,
-            retry,
-            queue_timeout: Duration::MAX,
-            run_timeout: Duration::MAX,
-            labels,
-        }
-    }
 }
 
 /// A job from its acceptance until its state is final and its last attempt has returned.
@@ -79,6 +67,7 @@ pub(crate) struct Entry {
     last_attempt: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct JobTable {
     pub(crate) jobs: IdMap<Entry>,
     pub(crate) groups: Groups,
@@ -86,8 +75,7 @@ pub(crate) struct JobTable {
     pub(crate) notifications: VecDeque<Notification>,
     /// A thread is calling listeners. Only one does, which keeps the notifications in order.
     pub(crate) has_notifier: bool,
-    /// How many workers there are, and how many of them are in a job.
-    pub(crate) workers: usize,
+    /// How many workers are in a job.
     pub(crate) busy_workers: usize,
     /// Those of the busy ones that are stuck past a timeout, and have been replaced.
     pub(crate) stuck_workers: usize,
@@ -99,8 +87,14 @@ pub(crate) struct JobTable {
     pub(crate) stats: Stats,
     /// In the order in which the jobs ended.
     pub(crate) history: VecDeque<JobInfo>,
+    pub(crate) setup: Setup,
+}
+
+/// What the builder gives the table. The functions are cloned out of the lock to be called.
+#[derive(Clone, Default)]
+pub(crate) struct Setup {
+    pub(crate) workers: usize,
     pub(crate) keep_history: usize,
-    /// Cloned out of the lock to be called.
     pub(crate) listeners: Listeners,
     pub(crate) grouping: Grouping,
 }
@@ -112,7 +106,7 @@ impl Entry {
         advice: Option<creel_core::Retry>,
         cx: &Context,
     ) -> Option<Duration> {
-        let policy = self.options.as_ref()?.retry;
+        let policy = self.options.as_ref()?.retry?;
         policy.backoff_after(self.shared.info().attempts, advice, || cx.random())
     }
 
@@ -122,28 +116,8 @@ impl Entry {
 }
 
 impl JobTable {
-    pub(crate) fn new() -> Self {
-        Self {
-            jobs: IdMap::new(),
-            groups: Groups::new(),
-            timers: DeadlineQueue::default(),
-            notifications: VecDeque::new(),
-            has_notifier: false,
-            workers: 0,
-            busy_workers: 0,
-            stuck_workers: 0,
-            stage: Stage::Open,
-            unfinished: Vec::new(),
-            stats: Stats::default(),
-            history: VecDeque::new(),
-            keep_history: 0,
-            listeners: Listeners::default(),
-            grouping: Grouping::default(),
-        }
-    }
-
     pub(crate) fn group_name<'a>(&self, name: &'a str) -> &'a str {
-        if self.grouping.mode == Mode::Fifo { FIFO_GROUP } else { name }
+        if self.setup.grouping.mode == Mode::Fifo { FIFO_GROUP } else { name }
     }
 
     pub(crate) fn find_group(&self, name: &str) -> Option<u32> {
@@ -186,7 +160,7 @@ impl JobTable {
     ) {
         let number = shared.id.number;
         let is_sampled = cx.now_if_sampled().is_some();
-        let timeout = options.as_ref().map(|options| options.queue_timeout);
+        let timeout = options.as_ref().and_then(|options| options.queue_timeout);
         let entry = Entry {
             shared,
             state: JobState::Inited,
@@ -244,7 +218,7 @@ impl JobTable {
         let ended = entry.ended.as_ref().filter(|_| to.is_final());
         entry.shared.set_state(to, if ended.is_some() { SeqCst } else { Release });
         ended.inspect(|signal| signal.notify());
-        if self.listeners.on_job.is_some() {
+        if self.setup.listeners.on_job.is_some() {
             self.notifications.push_back(Notification::State(entry.shared.id.clone(), from, to));
         }
         if entry.state.is_final() {
@@ -262,14 +236,11 @@ impl JobTable {
                 _ => None,
             };
             if let Some(how) = failure {
-                self.notifications.push_back(Notification::Failure(
-                    id.clone(),
-                    how,
-                    entry.cause.clone(),
-                ));
+                let failure = Notification::Failure(id.clone(), how, entry.cause.clone());
+                self.notifications.push_back(failure);
             }
             self.history.push_back(entry.shared.info());
-            if self.history.len() > self.keep_history {
+            if self.history.len() > self.setup.keep_history {
                 self.history.pop_front();
             }
             self.count(group, |stats| {
@@ -292,7 +263,7 @@ impl JobTable {
         (entry.has_worker, entry.result, entry.last_attempt) =
             (true, AttemptResult::None, draining);
         entry.shared.attempts.store(entry.shared.attempts.load(Relaxed) + 1, Relaxed);
-        let timeout = entry.options.as_ref().map(|options| options.run_timeout);
+        let timeout = entry.options.as_ref().and_then(|options| options.run_timeout);
         if entry.is_sampled {
             let (group, waited) = (entry.group, cx.now() - entry.since);
             self.count(group, |stats| stats.waiting.record(waited));

@@ -2,7 +2,6 @@
 //!
 //! Depend on the `creel` crate, which re-exports these names and has the tutorial.
 
-mod collections;
 mod context;
 mod control;
 mod error;
@@ -18,6 +17,7 @@ mod notification;
 mod outcome;
 mod plan;
 mod scheduler;
+mod small_set;
 mod state;
 mod work;
 

@@ -13,7 +13,7 @@ use creel_state::State;
 use crate::context::JobContext;
 use crate::id::{JobId, JobInfo};
 use crate::job_shared::{AttemptResult, JobShared};
-use crate::job_table::{Context, JobTable};
+use crate::job_table::{Context, JobTable, Setup};
 use crate::notification::{Labels, Listeners, MAX_NOTIFICATIONS, Notification};
 use crate::state::JobState;
 
@@ -46,7 +46,7 @@ pub(crate) struct JobTurn {
 
 impl JobTable {
     fn may_start(&self) -> bool {
-        let has_room = self.busy_workers < self.workers + self.stuck_workers
+        let has_room = self.busy_workers < self.setup.workers + self.stuck_workers
             && self.notifications.len() < MAX_NOTIFICATIONS;
         has_room && self.groups.has_ready() && self.stage < Stage::Halted
     }
@@ -67,7 +67,7 @@ impl JobTable {
     }
 
     fn worker_needs(&self, meter: &Meter) -> Needs {
-        if self.busy_workers >= self.workers + self.stuck_workers {
+        if self.busy_workers >= self.setup.workers + self.stuck_workers {
             Needs::Any(meter.workers_in(|call| self.jobs.get(call).is_some()))
         } else if self.notifications.len() >= MAX_NOTIFICATIONS {
             Needs::All(meter.workers_in(|call| call == NOTIFYING))
@@ -112,7 +112,7 @@ impl Plan for JobTable {
             self.has_notifier = true;
             turn.notifications
                 .extend(self.notifications.drain(..self.notifications.len().min(256)));
-            turn.listeners = self.listeners.clone();
+            turn.listeners = self.setup.listeners.clone();
             cx.set_call(NOTIFYING);
             return true;
         }
@@ -216,18 +216,14 @@ impl Plan for JobTable {
         if cx.stage() >= Stage::Closed {
             // The workers have gone, so the caller tells the listeners what is left.
             (self.stage, self.groups.changes) = (Stage::Closed, None);
-            let (listeners, path) = (mem::take(&mut self.listeners), cx.path().to_owned());
-            let notifications = mem::take(&mut self.notifications);
-            let (on_job, on_group) = (listeners.on_job.clone(), listeners.on_group.clone());
-            cx.later(move || {
-                catch_panic(|| {
-                    notifications.into_iter().for_each(|one| listeners.notify(one, &path))
-                })
-            });
-            cx.drop_later(on_job);
-            cx.drop_later(on_group);
-            cx.drop_later(self.grouping.group_by.take());
-            cx.drop_later(self.grouping.limits.take());
+            let Setup { listeners, grouping, .. } = &mut self.setup;
+            let (told, path) = (listeners.clone(), cx.path().to_owned());
+            let notifications = mem::take(&mut self.notifications).into_iter();
+            cx.later(move || catch_panic(|| notifications.for_each(|one| told.notify(one, &path))));
+            cx.drop_later(listeners.on_job.take());
+            cx.drop_later(listeners.on_group.take());
+            cx.drop_later(grouping.group_by.take());
+            cx.drop_later(grouping.limits.take());
         }
     }
 

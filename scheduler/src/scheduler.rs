@@ -10,9 +10,9 @@ use derive_where::derive_where;
 use crate::group::{GroupChange, GroupLimits};
 use crate::handle::SchedulerHandle;
 use crate::id::JobId;
-use crate::job_table::JobTable;
-use crate::mode::{Grouping, Mode};
-use crate::notification::{JobUpdate, Listeners};
+use crate::job_table::{JobTable, Setup};
+use crate::mode::Mode;
+use crate::notification::JobUpdate;
 
 /// A service that runs jobs in groups, on one pool of workers.
 ///
@@ -44,16 +44,9 @@ impl Scheduler {
     /// Begins a scheduler.
     pub fn builder(name: impl Into<String>) -> SchedulerBuilder {
         let config = Config::new(Settings::new(1 << 20, 1 << 20), ());
-        let scheduler = Self(Engine::new(name, JobTable::new(), config.clone()));
-        let (grouping, listeners) = Default::default();
-        SchedulerBuilder {
-            scheduler,
-            config,
-            grouping,
-            listeners,
-            history: 1000,
-            idle_groups: 1024,
-        }
+        let scheduler = Self(Engine::new(name, JobTable::default(), config.clone()));
+        let setup = Setup { keep_history: 1000, ..Setup::default() };
+        SchedulerBuilder { scheduler, config, setup, idle_groups: 1024 }
     }
 
     /// A handle to submit jobs with.
@@ -79,10 +72,7 @@ pub struct SchedulerBuilder {
     scheduler: Scheduler,
     config: Config<JobTable>,
     #[derive_where(skip)]
-    grouping: Grouping,
-    #[derive_where(skip)]
-    listeners: Listeners,
-    history: usize,
+    setup: Setup,
     idle_groups: usize,
 }
 
@@ -95,7 +85,7 @@ impl SchedulerBuilder {
 
     /// One group, or one for each name, which is the default.
     pub fn mode(mut self, mode: Mode) -> Self {
-        self.grouping.mode = mode;
+        self.setup.grouping.mode = mode;
         self
     }
 
@@ -106,7 +96,7 @@ impl SchedulerBuilder {
         mut self,
         factory: impl Fn(&str) -> GroupLimits + Send + Sync + 'static,
     ) -> Self {
-        self.grouping.limits = Some(Arc::new(factory));
+        self.setup.grouping.limits = Some(Arc::new(factory));
         self
     }
 
@@ -116,7 +106,7 @@ impl SchedulerBuilder {
         mut self,
         name: impl Fn(&BTreeMap<String, String>) -> String + Send + Sync + 'static,
     ) -> Self {
-        self.grouping.group_by = Some(Arc::new(name));
+        self.setup.grouping.group_by = Some(Arc::new(name));
         self
     }
 
@@ -127,7 +117,7 @@ impl SchedulerBuilder {
         mut self,
         listener: impl Fn(&JobId, JobUpdate<'_>) + Send + Sync + 'static,
     ) -> Self {
-        self.listeners.on_job = Some(Arc::new(listener));
+        self.setup.listeners.on_job = Some(Arc::new(listener));
         self
     }
 
@@ -137,7 +127,7 @@ impl SchedulerBuilder {
         mut self,
         listener: impl Fn(&str, GroupChange) + Send + Sync + 'static,
     ) -> Self {
-        self.listeners.on_group = Some(Arc::new(listener));
+        self.setup.listeners.on_group = Some(Arc::new(listener));
         self
     }
 
@@ -192,7 +182,7 @@ impl SchedulerBuilder {
     /// How many finished jobs can still be looked up by id, which searches through them. The
     /// default is 1,000.
     pub fn history(mut self, jobs: usize) -> Self {
-        self.history = jobs;
+        self.setup.keep_history = jobs;
         self
     }
 
@@ -224,11 +214,10 @@ impl SchedulerBuilder {
     fn configure(&self) {
         self.scheduler.0.configure(self.config.clone());
         let _earlier = self.scheduler.0.handle().update(|table, _| {
-            (table.workers, table.keep_history) = (self.config.settings.workers, self.history);
             table.groups.keep_idle = self.idle_groups;
-            table.groups.changes = self.listeners.on_group.as_ref().map(|_| Vec::new());
-            let grouping = mem::replace(&mut table.grouping, self.grouping.clone());
-            (grouping, mem::replace(&mut table.listeners, self.listeners.clone()))
+            table.groups.changes = self.setup.listeners.on_group.as_ref().map(|_| Vec::new());
+            let workers = self.config.settings.workers;
+            mem::replace(&mut table.setup, Setup { workers, ..self.setup.clone() })
         });
     }
 }

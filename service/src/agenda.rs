@@ -28,6 +28,11 @@ pub(crate) struct StopRequest {
     pub(crate) after: Option<u64>,
 }
 
+impl StopRequest {
+    pub(crate) const NOW: Self =
+        Self { waits: false, now: true, leaves: false, by_supervisor: false, after: None };
+}
+
 /// What a service manager is told of reloads.
 #[derive(Default)]
 pub(crate) struct Reloads {
@@ -233,10 +238,8 @@ impl Agenda {
 
     /// Stops a failed child. Its handlers end at once, so that their events go to its successor.
     fn replace(&mut self, child: &Arc<Node>, supervisor: &Arc<Node>) {
-        self.request_stop(
-            child,
-            StopRequest { leaves: true, by_supervisor: true, ..StopRequest::default() },
-        );
+        let request = StopRequest { leaves: true, by_supervisor: true, ..StopRequest::default() };
+        self.request_stop(child, request);
         let wants_child = supervisor.with_supervision(|own| own.wants_child) == Some(true);
         child.record.lock().stop.iter_mut().for_each(|stop| stop.is_replaced = wants_child);
         tenancies::revoke(child, Some(supervisor).filter(|_| wants_child));

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::time::Duration;
 
 use creel_engine::{TrackedWork, WorkTracker};
@@ -15,7 +14,7 @@ use crate::tree::Member;
 /// A service's view of its tree. Hooks get it, and can clone it for their threads.
 ///
 /// A context does not keep the tree running.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ServiceContext(pub(crate) Member);
 
 impl ServiceContext {
@@ -142,12 +141,6 @@ impl ServiceContext {
         let number = blockers.last_key_value().map_or(0, |(last, _)| last + 1);
         blockers.insert(number, reason);
         Blocker { cx: self.clone(), number }
-    }
-}
-
-impl fmt::Debug for ServiceContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ServiceContext").field(&self.path()).finish()
     }
 }
 

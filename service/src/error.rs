@@ -3,6 +3,7 @@ use std::time::Duration;
 use std::{error, fmt};
 
 use creel_core::{WaitError, chain_text, dispose_or_log};
+use scopeguard::ScopeGuard;
 
 use crate::state::ServiceState;
 
@@ -126,22 +127,12 @@ pub struct Failure {
 }
 
 /// A user's error. Any thread may be the last to hold it.
-struct StoredError(Option<anyhow::Error>);
-
-impl Drop for StoredError {
-    fn drop(&mut self) {
-        dispose_or_log(self.0.take());
-    }
-}
+type StoredError = ScopeGuard<anyhow::Error, fn(anyhow::Error)>;
 
 impl Failure {
     pub(crate) fn new(path: String, phase: Phase, cause: anyhow::Error) -> Self {
-        Self {
-            path: path.into(),
-            phase,
-            cause: Arc::new(StoredError(Some(cause))),
-            later: Vec::new(),
-        }
+        let cause = Arc::new(StoredError::with_strategy(cause, dispose_or_log));
+        Self { path: path.into(), phase, cause, later: Vec::new() }
     }
 
     pub(crate) fn attach(&mut self, later: &Failure) {
@@ -163,7 +154,7 @@ impl Failure {
 
     /// The error, to downcast or to walk the chain of.
     pub fn cause(&self) -> &anyhow::Error {
-        self.cause.0.as_ref().expect("only the destructor takes it")
+        &self.cause
     }
 
     /// The failures that followed this one, in order. Of those in [`Phase::Run`], 100 are kept.

@@ -1,4 +1,3 @@
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -41,12 +40,13 @@ use crate::watchdog::ensure_threads;
 /// tree.stop()?;
 /// # anyhow::Ok(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ServiceHandle {
     member: Member,
     _stop_on_drop: Option<Arc<StopOnDrop>>,
 }
 
+#[derive(Debug)]
 struct StopOnDrop(Member);
 
 impl Drop for StopOnDrop {
@@ -199,9 +199,7 @@ impl ServiceHandle {
     /// As [`stop`](Self::stop), but every engine starts no more work, and running jobs are
     /// interrupted. What is left goes to `on_unfinished`. This also cuts short a stop that has begun.
     pub fn stop_now(&self) -> Result<(), ServiceError> {
-        block(
-            self.stop_and_wait(Waiter::THREAD, StopRequest { now: true, ..StopRequest::default() }),
-        )
+        block(self.stop_and_wait(Waiter::THREAD, StopRequest::NOW))
     }
 
     async fn stop_and_wait(
@@ -226,7 +224,7 @@ impl ServiceHandle {
 
     /// Asks this service to [`stop_now`](Self::stop_now), and returns at once.
     pub fn request_stop_now(&self) {
-        self.request(StopRequest { now: true, ..StopRequest::default() });
+        self.request(StopRequest::NOW);
     }
 
     /// Waits until this service has stopped, and returns its first failure, if there was one. For a
@@ -289,11 +287,8 @@ impl ServiceHandle {
     /// name is free at once, and a supervisor does not rebuild it.
     #[doc(alias = "removeService")]
     pub fn remove(&self) -> Result<(), ServiceError> {
-        let stopped =
-            block(self.stop_and_wait(
-                Waiter::THREAD,
-                StopRequest { leaves: true, ..StopRequest::default() },
-            ));
+        let request = StopRequest { leaves: true, ..StopRequest::default() };
+        let stopped = block(self.stop_and_wait(Waiter::THREAD, request));
         self.detach();
         stopped
     }
@@ -430,14 +425,5 @@ impl ServiceHandle {
             listeners.push(listener.clone());
         }
         Subscription(Arc::downgrade(&listener))
-    }
-}
-
-impl fmt::Debug for ServiceHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ServiceHandle")
-            .field("path", &self.path())
-            .field("state", &self.state())
-            .finish()
     }
 }

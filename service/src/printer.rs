@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::io::{self, Write, stderr};
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::Builder;
+
+use creel_core::sync::Mutex;
 
 /// Bounds memory while standard error is blocked, with room for the statuses of many trees.
 const CAPACITY: usize = 64;
@@ -12,15 +13,12 @@ const CAPACITY: usize = 64;
 type Queue = VecDeque<(String, Sender<()>)>;
 
 /// The texts that wait: `Some` exactly while the printing thread runs. Never print under this lock.
-fn lock_queue() -> MutexGuard<'static, Option<Queue>> {
-    static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
-    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static QUEUE: Mutex<Option<Queue>> = Mutex::new(None);
 
 /// Queues `text`, or drops `text` if the queue is full. The receiver disconnects once `text` has
 /// been written or dropped. The error is that of spawning the thread.
 pub(crate) fn print(text: &str) -> io::Result<Receiver<()>> {
-    let mut queue = lock_queue();
+    let mut queue = QUEUE.lock();
     if queue.is_none() {
         Builder::new().name("creel:stderr".into()).spawn(|| {
             while let Some((text, _printed)) = next() {
@@ -37,7 +35,7 @@ pub(crate) fn print(text: &str) -> io::Result<Receiver<()>> {
 }
 
 fn next() -> Option<(String, Sender<()>)> {
-    let mut queue = lock_queue();
+    let mut queue = QUEUE.lock();
     queue.take_if(|queue| queue.is_empty());
     queue.as_mut()?.pop_front()
 }

@@ -7,7 +7,7 @@ use creel_core::{Facts, log_error, storable};
 
 use crate::error::{Failure, Phase, ServiceError};
 use crate::step::Step;
-use crate::step_run::{InCharge, Locked, StepRun};
+use crate::step_run::StepRun;
 use crate::tree::Member;
 
 /// Asks the reloaders of a subtree to reload, and with `waits` returns the first refusal or failure.
@@ -39,14 +39,10 @@ pub(crate) fn request(member: &Member, waits: bool) -> Result<(), ServiceError> 
     failure.or(refusal).map_or(Ok(()), Err)
 }
 
-pub(crate) fn reload<'a>(
-    run: &StepRun<'a>,
-    agenda: Locked<'a>,
-    refusals: &Mutex<Vec<Failure>>,
-) -> InCharge<'a> {
+pub(crate) fn reload(run: &mut StepRun<'_>, refusals: &Mutex<Vec<Failure>>) {
     let (node, mut text) = (run.node, None);
     let reload = node.record.lock().extras().reload.clone();
-    let mut agenda = run.call(agenda, Phase::Reload, || {
+    let is_in_time = run.call(Phase::Reload, || {
         let outcome = match reload.filter(|_| !node.is_stopping()) {
             Some(reload) => reload()?,
             None => Err(ServiceError::Stopping { path: node.path() }.into()),
@@ -58,8 +54,10 @@ pub(crate) fn reload<'a>(
             refusals.lock().push(refusal);
         }
         Ok(())
-    })?;
-    agenda.reloads.ended += 1;
-    agenda.reloads.refusal = text.or(agenda.reloads.refusal.take());
-    Some(agenda)
+    });
+    if is_in_time {
+        let reloads = &mut run.agenda().reloads;
+        reloads.ended += 1;
+        reloads.refusal = text.or(reloads.refusal.take());
+    }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use creel_core::{Duty, Role, Time, catch_panic};
 
 use crate::error::{Phase, ServiceError};
+use crate::listener::Listener;
 use crate::node::{Hook, Node};
 use crate::step::Step;
 use crate::step_run::{Locked, StepRun};
@@ -78,50 +79,43 @@ pub(crate) fn step<'a>(
     let now = own.returned.take().unwrap_or_else(|| tree.runtime.deadline_now());
     let duty = if matches!(step, Step::Drain) { Duty::Drain } else { Duty::Hooks };
     let _role = Role::work_for(node.clone(), duty(operation));
-    let run = &StepRun { tree, node: &node, now, runner, operation };
-    let in_charge = match step {
-        Step::BringUpLateChild => starting::bring_up_late_child(run, agenda),
-        Step::IsUp => {
-            node.record.lock().caller_takes_failure &= node.is_stopping();
-            Some(agenda)
-        }
-        Step::StartObserver => starting::start_observer(run, agenda),
-        Step::EndObserver => stopping::end_observer(run, agenda),
-        Step::Reload(refusals) => reloading::reload(run, agenda, &refusals),
-        Step::Init => starting::init(run, agenda),
-        Step::Start => starting::start(run, agenda),
-        Step::Reach(state, added) => starting::reach(run, agenda, state, added),
-        Step::PlanStop => stopping::plan_stop(run, agenda),
-        Step::Drain => run.call_hook(agenda, Phase::Drain, |hooks| hooks.call(Hook::Drain, &node)),
-        Step::RefuseOutsiders => stopping::refuse_outsiders(run, agenda),
-        Step::CloseTenancies => stopping::close_tenancies(run, agenda),
-        Step::RevokeTenancies => stopping::revoke_tenancies(run, agenda),
-        Step::AwaitIdle(wait) => {
-            return match stopping::await_idle(run, agenda, wait) {
-                Duration::ZERO => StepOutcome::Done,
-                pause => StepOutcome::NothingUntil(now + pause),
-            };
-        }
-        Step::HandOver { force } => stopping::hand_over(run, agenda, |own| own.hand_over(force)),
-        Step::Close => stopping::hand_over(run, agenda, |own| own.close()),
-        Step::Stop => stopping::stop(run, agenda),
-        Step::AfterStop => stopping::after_stop(run, agenda),
-        Step::Build(origin) => supervising::build(run, agenda, origin),
-        Step::ReleaseHeld => supervising::release_held(run, agenda),
+    let run = &mut StepRun { tree, node: &node, now, runner, operation, locked: Some(agenda) };
+    match step {
+        Step::BringUpLateChild => starting::bring_up_late_child(run),
+        Step::IsUp => node.record.lock().caller_takes_failure &= node.is_stopping(),
+        Step::StartObserver => starting::start_observer(run),
+        Step::EndObserver => stopping::end_observer(run),
+        Step::Reload(refusals) => reloading::reload(run, &refusals),
+        Step::Init => starting::init(run),
+        Step::Start => starting::start(run),
+        Step::Reach(state, added) => starting::reach(run, state, added),
+        Step::PlanStop => stopping::plan_stop(run),
+        Step::Drain => _ = run.call_hook(Phase::Drain, |hooks| hooks.call(Hook::Drain, &node)),
+        Step::RefuseOutsiders => stopping::refuse_outsiders(run),
+        Step::CloseTenancies => stopping::close_tenancies(run),
+        Step::RevokeTenancies => stopping::revoke_tenancies(run),
+        Step::AwaitIdle(wait) => match stopping::await_idle(run, wait) {
+            Duration::ZERO => {}
+            pause => return StepOutcome::NothingUntil(now + pause),
+        },
+        Step::HandOver { force } => stopping::hand_over(run, |own| own.hand_over(force)),
+        Step::Close => stopping::hand_over(run, |own| own.close()),
+        Step::Stop => stopping::stop(run),
+        Step::AfterStop => stopping::after_stop(run),
+        Step::Build(origin) => supervising::build(run, origin),
+        Step::ReleaseHeld => supervising::release_held(run),
         Step::Notify(listener) => {
-            run.call(agenda, Phase::Listener, || catch_panic(move || listener.deliver()))
+            _ = run.call(Phase::Listener, || catch_panic(move || listener.deliver()))
         }
         Step::DropListeners => {
             let listeners = mem::take(&mut node.record.lock().extras().listeners);
-            let close = move || listeners.iter().for_each(|listener| listener.close());
-            run.call(agenda, Phase::Listener, || catch_panic(close))
+            run.call(Phase::Listener, || {
+                catch_panic(move || listeners.iter().for_each(Listener::close))
+            });
         }
-        Step::Fork(branches) => {
-            agenda.operations.fork(runner, branches);
-            Some(agenda)
-        }
-    };
-    in_charge.map_or(StepOutcome::LeftBehind, |_| StepOutcome::Done)
+        Step::Fork(branches) => run.agenda().operations.fork(runner, branches),
+    }
+    if run.locked.is_some() { StepOutcome::Done } else { StepOutcome::LeftBehind }
 }
 
 fn end_operation(tree: &Tree, mut agenda: Locked<'_>, runner: u64, operation: u64) {

@@ -5,16 +5,16 @@
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, process};
 
+use creel_core::sync::Mutex;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 use signal_hook::flag;
 use signal_hook::iterator::Handle;
 
 use crate::disposition::Disposition;
 
-/// Whether no [`SignalClaim`] exists. Read by signal handlers, and written under [`lock_claims`].
+/// Whether no [`SignalClaim`] exists. Read by signal handlers, and written under [`CLAIMS`].
 static UNCLAIMED: AtomicBool = AtomicBool::new(true);
 
 struct Claims {
@@ -24,10 +24,7 @@ struct Claims {
 }
 
 /// The lock also keeps one run from reading a disposition while another is installing a handler.
-fn lock_claims() -> MutexGuard<'static, Claims> {
-    static CLAIMS: Mutex<Claims> = Mutex::new(Claims { count: 0, emulated: Vec::new() });
-    CLAIMS.lock().unwrap_or_else(PoisonError::into_inner)
-}
+static CLAIMS: Mutex<Claims> = Mutex::new(Claims { count: 0, emulated: Vec::new() });
 
 /// The kernel discards a signal to PID 1 that has its default action. signal-hook's emulation then
 /// falls back on `abort`, whose SIGABRT is discarded too, and the process crashes.
@@ -41,7 +38,7 @@ pub(crate) struct SignalClaim(());
 impl SignalClaim {
     /// Adds to `signals` each of creel's signals that is not ignored.
     pub(crate) fn new(signals: &Handle) -> io::Result<Self> {
-        let mut claims = lock_claims();
+        let mut claims = CLAIMS.lock();
         for signal in [SIGHUP, SIGINT, SIGTERM, SIGUSR1] {
             // A wrong guess about SIGHUP would stop a daemon under `nohup` when its user logs out.
             let guess = if signal == SIGHUP { Disposition::Ignored } else { Disposition::Default };
@@ -67,7 +64,7 @@ impl SignalClaim {
 
 impl Drop for SignalClaim {
     fn drop(&mut self) {
-        let mut claims = lock_claims();
+        let mut claims = CLAIMS.lock();
         claims.count -= 1;
         UNCLAIMED.store(claims.count == 0, SeqCst);
     }

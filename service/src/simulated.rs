@@ -20,16 +20,16 @@ const MAX_STEPS: u64 = 10_000_000;
 
 impl Actor for Tree {
     fn may_have_work(&self) -> bool {
-        let (now, mut agenda) = (self.runtime.now(), self.agenda.lock());
-        agenda.issue_due_rebuilds(now);
-        agenda.next_look = Time::NEVER;
-        !agenda.operations.is_empty()
+        let agenda = self.agenda.lock();
+        !agenda.operations.is_empty() || agenda.rebuilds.next_time() <= self.runtime.now()
     }
 
     /// The seed picks among the operations that are ready. Each step has a runner of its own.
     fn step(&self, pick: u64) -> bool {
         let (now, mut agenda) = (self.runtime.now(), self.agenda.lock());
         let _role = Role::new(&self.runtime, None, Duty::Hooks(0)).enter();
+        agenda.issue_due_rebuilds(now);
+        agenda.next_look = Time::NEVER;
         let (_, next_warning) = look_at_steps(&mut agenda, now);
         if agenda.operations.runner_count() > 0 {
             agenda.next_look = agenda.watchdog_wakes.min(now + next_warning);
@@ -52,7 +52,8 @@ impl Actor for Tree {
 
     fn next_time(&self) -> Time {
         let agenda = self.agenda.lock();
-        agenda.rebuilds.next_time().min(agenda.next_look)
+        let next_look = if agenda.operations.is_empty() { Time::NEVER } else { agenda.next_look };
+        agenda.rebuilds.next_time().min(next_look)
     }
 
     fn engine_path(&self) -> Option<&str> {
@@ -117,9 +118,7 @@ impl SimulatedEngine {
 
         let mut workers = self.workers.lock();
         workers.free.push((index, role));
-        let Some(simulator) =
-            identity.runtime().and_then(|tree| tree.simulator()).filter(|_| stepped)
-        else {
+        let Some(simulator) = identity.simulator().filter(|_| stepped) else {
             workers.sampled = sampled;
             return false;
         };

@@ -14,23 +14,21 @@ use crate::node::{EngineTiming, Life, Node, Record};
 use crate::operations::Operation;
 use crate::state::ServiceState;
 use crate::step::{Step, Steps};
-use crate::step_run::{InCharge, Locked, StepRun};
+use crate::step_run::{StepRun, stop_service};
 use crate::token::StopToken;
+use crate::tree::Tree;
 use crate::{supervising, tenancies, threads};
 
 /// The longest that a stop waits for the logger to take its last lines.
 const LOGGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Lays out a stop. Within each part, services come in the reverse of their order of starting.
-pub(crate) fn plan_stop<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+pub(crate) fn plan_stop(run: &mut StepRun<'_>) {
     let (top, mut engines, mut stops) = (run.node, Vec::new(), Steps::new());
     let mut observers = Steps::new();
     lay_out(top, &mut stops, &mut |node, record, steps| {
-        if record
-            .extras
-            .as_ref()
-            .is_some_and(|own| own.observer.is_some() || own.start_observer.is_some())
-        {
+        let extras = record.extras.as_ref();
+        if extras.is_some_and(|own| own.observer.is_some() || own.start_observer.is_some()) {
             observers.push_back((node.clone(), Step::EndObserver));
         }
         if record.engine().is_some() {
@@ -41,7 +39,7 @@ pub(crate) fn plan_stop<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InChar
         steps.push_back((node.clone(), Step::Stop));
     });
     let await_idle = || (top.clone(), Step::AwaitIdle(IdleWait::for_all(top, &engines)));
-    let steps = agenda.steps(run.operation);
+    let steps = &mut run.own_operation().steps;
     lay_out(top, steps, &mut |node, record, steps| {
         if record.extras.as_ref().is_some_and(|extras| extras.supervision.is_some()) {
             steps.push_back((node.clone(), Step::ReleaseHeld));
@@ -60,7 +58,6 @@ pub(crate) fn plan_stop<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InChar
     steps.append(&mut stops);
     steps.append(&mut observers);
     steps.push_back((top.clone(), Step::AfterStop));
-    Some(agenda)
 }
 
 /// Adds the steps that `own_steps` gives each service that has yet to stop: the children's in reverse
@@ -88,57 +85,47 @@ fn lay_out(
     }
 }
 
-pub(crate) fn close_tenancies<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+pub(crate) fn close_tenancies(run: &mut StepRun<'_>) {
     tenancies::outside(run.node).iter().for_each(|(.., tenancy)| tenancy.refuse_outsiders());
-    Some(agenda)
 }
 
 /// After this and the wait that follows it, no handler of the subtree runs beside a `stop` hook.
-pub(crate) fn revoke_tenancies<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
+pub(crate) fn revoke_tenancies(run: &mut StepRun<'_>) {
     tenancies::revoke(run.node, None);
-    run.push_next(&mut agenda, run.node, Step::AwaitIdle(IdleWait::for_all(run.node, &[])));
-    Some(agenda)
+    run.push_next(run.node.clone(), Step::AwaitIdle(IdleWait::for_all(run.node, &[])));
 }
 
-pub(crate) fn refuse_outsiders<'a>(run: &StepRun<'a>, mut agenda: Locked<'a>) -> InCharge<'a> {
-    let Some((engine, budget)) = run.node.engine().zip(run.node.budget()) else {
-        return Some(agenda);
-    };
-    agenda.engines.insert(engine.parts().identity.number(), run.node.clone());
-    run.call(agenda, Phase::Drain, || catch_panic(|| engine.refuse_outsiders(budget.left())))
+pub(crate) fn refuse_outsiders(run: &mut StepRun<'_>) {
+    let node = run.node;
+    let Some((engine, budget)) = node.engine().zip(node.budget()) else { return };
+    run.agenda().engines.insert(engine.parts().identity.number(), node.clone());
+    run.call(Phase::Drain, || catch_panic(|| engine.refuse_outsiders(budget.left())));
 }
 
 /// Looks once, and leaves the wait on the agenda if it is not over. Returns how long the runner has
 /// nothing to do.
-pub(crate) fn await_idle(
-    run: &StepRun<'_>,
-    mut agenda: Locked<'_>,
-    mut wait: Box<IdleWait>,
-) -> Duration {
-    if agenda.operations.get(run.operation).running.is_none() {
-        run.begin(&mut agenda, Phase::Idle);
+pub(crate) fn await_idle(run: &mut StepRun<'_>, mut wait: Box<IdleWait>) -> Duration {
+    if run.own_operation().running.is_none() {
+        run.begin(Phase::Idle);
     }
-    drop(agenda);
-    let next_look = wait.look(run.now);
-    let mut agenda = run.tree.agenda.lock();
-    let Some(next_look) = next_look else {
-        agenda.operations.get(run.operation).running = None;
+    let (now, operation) = (run.now, run.operation);
+    let Some(next_look) = run.unlocked(|| wait.look(now)) else {
+        run.own_operation().running = None;
         return Duration::ZERO;
     };
-    run.push_next(&mut agenda, run.node, Step::AwaitIdle(wait));
+    run.push_next(run.node.clone(), Step::AwaitIdle(wait));
     // A callback may be waiting for a halted engine's room, reply or job.
+    let agenda = &*run.agenda();
     let wants = |node: &&Arc<Node>| {
         node.engine().is_some_and(|own| {
             own.parts().gate.has_waiters()
-                && may_hand_over(&agenda, run.operation, node)
+                && may_hand_over(agenda, operation, node)
                 && own.wants_hand_over()
         })
     };
     let wanted: Vec<_> =
         agenda.engines.values().filter(|node| node.is_stopping()).filter(wants).cloned().collect();
-    wanted
-        .iter()
-        .for_each(|node| run.push_next(&mut agenda, node, Step::HandOver { force: false }));
+    wanted.iter().for_each(|node| run.push_next(node.clone(), Step::HandOver { force: false }));
     if wanted.is_empty() { next_look } else { Duration::ZERO }
 }
 
@@ -161,34 +148,31 @@ fn may_hand_over(Agenda { operations, .. }: &Agenda, operation: u64, engine: &Ar
         && !operations.iter().any(|(_, other)| is_at_work(other))
 }
 
-pub(crate) fn hand_over<'a>(
-    run: &StepRun<'a>,
-    agenda: Locked<'a>,
-    how: impl FnOnce(&LifeCycle),
-) -> InCharge<'a> {
-    let code = || catch_panic(|| _ = run.node.engine().as_ref().map(how));
+pub(crate) fn hand_over(run: &mut StepRun<'_>, how: impl FnOnce(&LifeCycle)) {
+    let node = run.node;
+    run.call(Phase::Handover, || catch_panic(|| _ = node.engine().as_ref().map(how)));
     // Another runner may have kept off this engine meanwhile.
-    run.call(agenda, Phase::Handover, code).inspect(|_| run.tree.runtime.runner.notify())
+    run.tree.runtime.runner.notify();
 }
 
-pub(crate) fn stop<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
-    let mut record = run.node.record.lock();
+pub(crate) fn stop(run: &mut StepRun<'_>) {
+    let (node, tree) = (run.node, run.tree);
+    let mut record = node.record.lock();
     let init_was_entered = mem::replace(&mut record.life, Life::Stopping) != Life::Built;
     record.extras.iter().flat_map(|extras| &extras.late_token).for_each(StopToken::fire);
     let (hooks, engine) = (record.hooks.take(), record.engine().cloned());
     drop(record);
-    let mut agenda = run.call(agenda, Phase::Stop, || {
-        engine.into_iter().for_each(|engine| stop_engine(run, &engine));
-        run.stop_service(hooks, init_was_entered);
+    let is_in_time = run.call(Phase::Stop, || {
+        engine.into_iter().for_each(|engine| stop_engine(tree, node, &engine));
+        stop_service(node, hooks, init_was_entered);
         Ok(())
-    })?;
-    let now = run.latest_time(&mut agenda);
-    agenda.mark_stopped(run.operation, run.node, now);
-    Some(agenda)
+    });
+    if is_in_time {
+        run.set_state(ServiceState::Stopped);
+    }
 }
 
-fn stop_engine(run: &StepRun<'_>, engine: &LifeCycle) {
-    let node = run.node;
+fn stop_engine(tree: &Tree, node: &Arc<Node>, engine: &LifeCycle) {
     let timing = mem::take(&mut node.record.lock().extras().engine_timing);
     if let Some(unfinished) = engine.count_unfinished() {
         if let EngineTiming::Halted(overrun) = &timing {
@@ -206,31 +190,29 @@ fn stop_engine(run: &StepRun<'_>, engine: &LifeCycle) {
     threads::join_all(node);
     engine.release();
     let status = engine.status();
-    run.tree.agenda.lock().engines.remove(&engine.parts().identity.number());
+    tree.agenda.lock().engines.remove(&engine.parts().identity.number());
     let mut record = node.record.lock();
     let extras = record.extras();
     // The caller holds the engine too, so nothing of the user's is dropped under this lock.
     (extras.last_status, extras.engine, extras.actor) = (Some(status), None, None);
 }
 
-pub(crate) fn end_observer<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+pub(crate) fn end_observer(run: &mut StepRun<'_>) {
     let mut record = run.node.record.lock();
     let observer = (record.extras().start_observer.take(), record.extras().observer.take());
     drop(record);
-    run.call(agenda, Phase::Listener, || dispose(observer))
+    run.call(Phase::Listener, || dispose(observer));
 }
 
-pub(crate) fn after_stop<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+pub(crate) fn after_stop(run: &mut StepRun<'_>) {
     let (node, runtime) = (run.node, &run.tree.runtime);
     if let Some(parent) = node.parent().filter(|_| node.record.lock().leaves()) {
-        return supervising::leave(run, agenda, &parent);
+        return supervising::leave(run, &parent);
     }
-    let Some(budget) = node.budget().filter(|_| node.is_root()) else { return Some(agenda) };
-    drop(agenda);
+    let Some(budget) = node.budget().filter(|_| node.is_root()) else { return };
     // The process may exit next, so the logger gets a moment for the last lines.
     let (log, timeout) = (&runtime.log_queue, LOGGER_TIMEOUT.min(budget.next_share()));
-    let _ = wait_until("the logger", Some(runtime), &log.written, timeout, || {
-        log.try_join().then_some(())
-    });
-    Some(run.tree.agenda.lock())
+    let is_written = || log.try_join().then_some(());
+    let _ =
+        run.unlocked(|| wait_until("the logger", Some(runtime), &log.written, timeout, is_written));
 }

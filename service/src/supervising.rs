@@ -8,16 +8,12 @@ use crate::error::Phase;
 use crate::node::{Life, Node, Origin};
 use crate::state::ServiceState;
 use crate::step::Step;
-use crate::step_run::{InCharge, Locked, StepRun};
+use crate::step_run::StepRun;
 use crate::supervision::LastFailure;
 use crate::tenancies;
 
 /// Takes a stopped child out of `parent`. If it failed under a supervisor, a rebuild is planned.
-pub(crate) fn leave<'a>(
-    run: &StepRun<'a>,
-    mut agenda: Locked<'a>,
-    parent: &Arc<Node>,
-) -> InCharge<'a> {
+pub(crate) fn leave(run: &mut StepRun<'_>, parent: &Arc<Node>) {
     let (child, now) = (run.node, run.tree.runtime.now());
     let mut engines = Vec::new();
     if child.record.lock().origin != Origin::Added {
@@ -28,11 +24,7 @@ pub(crate) fn leave<'a>(
         });
     }
     let mut record = child.record.lock();
-    let cause = record
-        .extras
-        .as_mut()
-        .map(|extras| std::mem::take(&mut extras.failed_in))
-        .unwrap_or_default();
+    let cause = std::mem::take(&mut record.extras().failed_in);
     let is_replaced = record.stop.as_ref().is_some_and(|stop| stop.is_replaced);
     let failure = record.failure().filter(|_| is_replaced).cloned();
     let uptime = run.now - record.reached[ServiceState::Started as usize - 1];
@@ -42,30 +34,29 @@ pub(crate) fn leave<'a>(
     let mut record = parent.record.lock();
     let extras = record.extras();
     extras.children.remove(child);
-    let Some(supervision) = &mut extras.supervision else { return Some(agenda) };
+    let Some(supervision) = &mut extras.supervision else { return };
     engines.into_iter().for_each(|(path, status)| supervision.add_replaced_engine(path, &status));
-    let Some(failure) = failure else { return Some(agenda) };
+    let Some(failure) = failure else { return };
     let earlier = supervision.last_failure.replace(LastFailure::Whole(failure.clone()));
     let wants_child = supervision.wants_child && !parent.is_stopping();
     let backoff =
         wants_child.then(|| supervision.after_failure(failure, uptime, &run.tree.runtime));
     if let Some(Ok(backoff)) = backoff {
-        supervision.next_try = Some(agenda.rebuilds.insert(now + backoff, parent.clone()));
+        supervision.next_try = Some(run.agenda().rebuilds.insert(now + backoff, parent.clone()));
     }
-    drop((record, agenda, earlier));
-    match backoff {
+    drop(record);
+    let runtime = &run.tree.runtime;
+    run.unlocked(|| { drop(earlier); match backoff {
         Some(Ok(backoff)) => {
-            run.tree.runtime.watchdog.notify();
+            runtime.watchdog.notify();
             log_warn!(facts = Facts { next_delay: Some(backoff), cause, ..Facts::of(child.path()) }; "`{}` is rebuilt in {backoff:?}", child.path());
         }
         Some(Err(spent)) => parent.fail(Phase::Run, spent.into()),
-        None => {}
-    }
-    Some(run.tree.agenda.lock())
+        None => {} } });
 }
 
 /// Calls the supervisor's factory, and brings the new child up.
-pub(crate) fn build<'a>(run: &StepRun<'a>, agenda: Locked<'a>, origin: Origin) -> InCharge<'a> {
+pub(crate) fn build(run: &mut StepRun<'_>, origin: Origin) {
     let node = run.node;
     // A child that was stopped by a call has stayed, and makes way now.
     let children = node.record.lock().children();
@@ -73,19 +64,15 @@ pub(crate) fn build<'a>(run: &StepRun<'a>, agenda: Locked<'a>, origin: Origin) -
         children.into_iter().partition(|own| own.record.lock().life == Life::Ended);
     let is_wanted = node.with_supervision(|own| own.wants_child && own.next_try.is_none());
     if node.is_stopping() || is_wanted != Some(true) || !living.is_empty() {
-        return Some(agenda);
+        return;
     }
     stopped.iter().for_each(|child| node.record.lock().extras().children.remove(child));
     node.with_supervision(|own| own.restarts += u64::from(origin == Origin::Rebuilt));
-    let mut agenda = run.call(agenda, Phase::Start, || {
+    let is_in_time = run.call(Phase::Start, || {
         drop(stopped);
-        let text = node
-            .with_supervision(|own| own.last_failure.clone())
-            .flatten()
-            .map(|last| last.to_text());
-        let _whole = node.with_supervision(|own| {
-            std::mem::replace(&mut own.last_failure, text.map(LastFailure::Text))
-        });
+        let last = node.with_supervision(|own| own.last_failure.clone()).flatten();
+        let text = last.as_ref().map(|last| LastFailure::Text(last.to_text()));
+        node.with_supervision(|own| own.last_failure = text);
         let mut build_child = node.record.lock().extras().build_child.take();
         let built = catch(|| build_child.as_mut().map_or(Ok(()), |build| build(origin)));
         let mut record = node.record.lock();
@@ -94,19 +81,20 @@ pub(crate) fn build<'a>(run: &StepRun<'a>, agenda: Locked<'a>, origin: Origin) -
         }
         drop(record);
         built
-    })?;
-    run.push_next(&mut agenda, node, Step::ReleaseHeld);
+    });
+    if !is_in_time {
+        return;
+    }
+    run.push_next(node.clone(), Step::ReleaseHeld);
     let children = node.record.lock().children();
-    children.iter().for_each(|child| run.push_next(&mut agenda, child, Step::BringUpLateChild));
-    Some(agenda)
+    children.into_iter().for_each(|child| run.push_next(child, Step::BringUpLateChild));
 }
 
-pub(crate) fn release_held<'a>(run: &StepRun<'a>, agenda: Locked<'a>) -> InCharge<'a> {
+pub(crate) fn release_held(run: &mut StepRun<'_>) {
     let children = run.node.record.lock().children();
     let is_replaced =
         |child: &Arc<Node>| child.record.lock().stop.as_ref().is_some_and(|stop| stop.is_replaced);
     if run.node.is_stopping() || children.iter().any(|child| !is_replaced(child)) {
         tenancies::release_held(run.node);
     }
-    Some(agenda)
 }

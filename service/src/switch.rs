@@ -31,7 +31,7 @@ enum Position {
 
 impl Switch {
     pub(crate) const OFF: StopRequest =
-        StopRequest { waits: false, now: true, leaves: true, by_supervisor: true, after: None };
+        StopRequest { leaves: true, by_supervisor: true, ..StopRequest::NOW };
 
     pub(crate) fn new() -> Self {
         Self(Arc::new(Mutex::new(Position::Early(false))))

@@ -1,6 +1,7 @@
 //! What the nodes of one tree share, and the requests that change its agenda.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, Weak};
 
 use creel_core::sync::thread::JoinHandle;
@@ -60,18 +61,17 @@ impl Member {
     }
 }
 
+impl fmt::Debug for Member {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} [{}]", self.node.path(), self.node.state())
+    }
+}
+
 impl Tree {
     pub(crate) fn new(name: &str, runtime: Arc<Runtime>) -> Arc<Tree> {
         let (agenda, changed, notable, threads, joining) = Default::default();
-        Arc::new(Tree {
-            runtime,
-            name: name.to_owned(),
-            agenda,
-            changed,
-            notable,
-            threads,
-            joining,
-        })
+        let name = name.to_owned();
+        Arc::new(Tree { runtime, name, agenda, changed, notable, threads, joining })
     }
 
     /// Adds a service to `notable`, unless it is there.

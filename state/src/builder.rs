@@ -35,16 +35,8 @@ struct Declared<S, E, D, C: ?Sized> {
 
 impl<S: State, E: Event, D: 'static, C: ?Sized + 'static> TableBuilder<S, E, D, C> {
     pub(crate) fn new(initial: S) -> Self {
-        Self {
-            initial,
-            cells: Vec::new(),
-            entry: Vec::new(),
-            exit: Vec::new(),
-            listeners: Vec::new(),
-            timeouts: Vec::new(),
-            finals: Vec::new(),
-            rest: None,
-        }
+        let (cells, entry, exit, listeners, timeouts, finals, rest) = Default::default();
+        Self { initial, cells, entry, exit, listeners, timeouts, finals, rest }
     }
 
     /// Adds an arc with no hook.

@@ -1,6 +1,6 @@
 use std::any::TypeId;
+use std::fmt;
 use std::sync::Arc;
-use std::{error, fmt};
 
 use creel_core::{Time, one_line};
 
@@ -81,10 +81,11 @@ impl fmt::Debug for Recording {
 }
 
 /// What a recording lacks.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Gap {
     /// The recorder's [limit](crate::RecorderBuilder::limit) was passed.
+    #[error("the recorder's limit is {limit} entries, and {dropped} more were dropped")]
     Truncated {
         /// How many entries were kept.
         limit: usize,
@@ -92,6 +93,7 @@ pub enum Gap {
         dropped: u64,
     },
     /// A label or key function panicked, so an entry has neither.
+    #[error("the label or key function of `{type_name}` {panic}")]
     Undescribed {
         /// The type that the function is for.
         type_name: &'static str,
@@ -100,23 +102,9 @@ pub enum Gap {
     },
 }
 
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Gap::Truncated { limit, dropped } => {
-                write!(
-                    f,
-                    "the recorder's limit is {limit} entries, and {dropped} more were dropped"
-                )
-            }
-            Gap::Undescribed { type_name, panic } => {
-                write!(f, "the label or key function of `{type_name}` {panic}")
-            }
-        }
-    }
-}
-
 /// A recording does not hold all that happened.
+#[derive(thiserror::Error)]
+#[error("the recording is incomplete: {gap}")]
 #[non_exhaustive]
 pub struct Incomplete {
     /// What it lacks.
@@ -125,17 +113,9 @@ pub struct Incomplete {
     pub partial: Recording,
 }
 
-impl fmt::Display for Incomplete {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the recording is incomplete: {}", self.gap)
-    }
-}
-
 /// Without the entries, because this is what `unwrap` prints.
 impl fmt::Debug for Incomplete {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
-
-impl error::Error for Incomplete {}

@@ -164,9 +164,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         let Some(entity) = self.entities.get_mut(id) else { return Ok(()) };
         let to = entity.state;
         if let Fired::Entered { timeout } = outcome {
-            let simulator =
-                cx.cursor.shared.parts.identity.runtime().and_then(|runtime| runtime.simulator());
-            simulator.inspect(|own| {
+            cx.cursor.shared.parts.identity.simulator().inspect(|own| {
                 own.note_arc([type_name::<S>(), from.name(), E::KINDS[kind], to.name()], true)
             });
             Self::set_timeout(

@@ -13,7 +13,7 @@ use super::messages::To;
 use super::routing::{Home, Id, Routing};
 use crate::consumer::{Consumer, call};
 use crate::context::EventContext;
-use crate::control::{CONTROL, Control};
+use crate::control::Control;
 use crate::shared::Shared;
 use crate::unfinished;
 
@@ -109,13 +109,10 @@ struct Answer<I: Id, S: State, E: Event + Send, D: Send + 'static>(
 
 impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Drop for Answer<I, S, E, D> {
     fn drop(&mut self) {
-        let (own, asked, mut inbox) = (self.1.clone(), self.2, self.0.inbox.lock());
+        let (own, asked, inbox) = (self.1.clone(), self.2, self.0.inbox.lock());
         if self.0.parts.life.stage() == Stage::Open {
-            inbox.batch.push(
-                CONTROL,
-                Control::Call(call(move |consumer| look(&own, Some(asked), consumer))),
-            );
-            self.0.unlock_and_wake(inbox);
+            let look = call(move |consumer| look(&own, Some(asked), consumer));
+            self.0.queue_control(inbox, Control::Call(look));
         }
     }
 }

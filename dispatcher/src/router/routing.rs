@@ -164,8 +164,7 @@ impl<I: Id, S: State, E: Event + Send, D: Send + 'static> Routing<I, S, E, D> {
         let (counters, route_counters) =
             (counters.clone(), inbox.routes[route as usize].counters.clone());
         drop(inbox);
-        let simulator = shared.parts.identity.runtime().and_then(|runtime| runtime.simulator());
-        if let Some(simulator) = simulator.filter(|own| own.counts_arcs()) {
+        if let Some(simulator) = shared.parts.identity.simulator().filter(|own| own.counts_arcs()) {
             let TableShape { name, states, arcs, .. } = shape_of(&self.table);
             arcs.iter().for_each(|&(from, to, kind)| {
                 simulator.note_arc([name, states[from].0, kind, states[to].0], false)

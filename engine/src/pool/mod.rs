@@ -3,6 +3,7 @@
 mod config;
 mod context;
 mod engine;
+mod executor;
 mod handle;
 mod plan;
 mod table;

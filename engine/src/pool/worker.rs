@@ -35,14 +35,10 @@ impl<'a> Worker<'a> {
         work: impl FnOnce() -> anyhow::Result<R>,
     ) -> anyhow::Result<R> {
         let Self { stopwatch, times, .. } = self;
-        let began = (stopwatch.may_skip() == 0).then(|| stopwatch.begin());
+        let began = stopwatch.begin(false);
         let result = catch(work);
-        if let Some(began) = began {
-            due.into_iter().for_each(|due| times.waiting.record(began - due));
-            times.handling.record(stopwatch.end(began));
-        } else {
-            stopwatch.skipped(1);
-            stopwatch.end_if_seen().into_iter().for_each(|took| times.handling.record(took));
+        if let Some(took) = stopwatch.end(began) {
+            times.record(due, began, took);
         }
         self.failed += u64::from(result.is_err());
         result

@@ -384,30 +384,13 @@ impl Driver {
 }
 
 fn check(invariant: &mut Invariant) -> anyhow::Result<()> {
-    struct Restore(bool);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_IN_INVARIANT.set(self.0);
-        }
-    }
-
-    let _restore = Restore(IS_IN_INVARIANT.replace(true));
+    let _outer = scopeguard::guard(IS_IN_INVARIANT.replace(true), |was| IS_IN_INVARIANT.set(was));
     invariant()
 }
 
 /// Runs `work` without the calling thread's role, spans and entry, which belong to one stack.
 fn as_nobody<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<Role>);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            Role::swap(&mut self.0);
-        }
-    }
-
-    let (mut role, _cause) = (Restore(None), Cause::leave());
-    Role::swap(&mut role.0);
+    let (_role, _cause) = (Role::enter_any(None), Cause::leave());
     work()
 }
 

@@ -96,16 +96,8 @@ fn run(mut stack: Stack, input: Input) -> Result<bool, Suspended> {
 }
 
 fn switch_to(stack: &mut Stack, input: Input) -> Output {
-    struct Restore(bool);
-
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_ON_STACK.set(self.0);
-        }
-    }
-
-    let outer = Restore(IS_ON_STACK.replace(true));
-    let result = match outer.0 {
+    let was_on_stack = scopeguard::guard(IS_ON_STACK.replace(true), |was| IS_ON_STACK.set(was));
+    let result = match *was_on_stack {
         // One simulation's callback drives another.
         true => YIELDER.with(|own| YIELDER.set(own, || stack.resume(input))),
         false => stack.resume(input),
