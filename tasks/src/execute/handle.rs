@@ -10,7 +10,7 @@ use creel_core::{Cause, Reason, Refused, WaitError, push_prefetching};
 use creel_engine::{Admission, EngineHandle, EngineStatus, KeyHash, Wait};
 use derive_where::derive_where;
 
-use super::plan::{ExecutePlan, Intake};
+use super::plan::{ExecutePlan, Intake, RareCause};
 use crate::context::KeyState;
 use crate::key::Key;
 
@@ -56,7 +56,7 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
 
     /// As [`submit`](Self::submit), for an async caller. If the future is dropped, the task was not accepted.
     pub async fn submit_async(&self, key: K, task: T) -> Result<(), Refused<(K, T)>> {
-        let (hash, mut cause) = (self.engine.hash(&key), Cause::current());
+        let (hash, mut cause) = (self.engine.hash(&key), current_cause());
         let admitted = self.engine.admit_async(type_name::<T>(), (key, task), |item, admission| {
             self.attempt(hash, item, &mut cause, admission)
         });
@@ -105,7 +105,7 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
 
     #[inline]
     fn admit(&self, key: K, task: T, wait: Wait) -> Result<(), Refused<(K, T)>> {
-        let (hash, mut cause) = (self.engine.hash(&key), Cause::current());
+        let (hash, mut cause) = (self.engine.hash(&key), current_cause());
         self.engine.admit(type_name::<T>(), (key, task), wait, |item, admission| {
             self.attempt(hash, item, &mut cause, admission)
         })
@@ -117,7 +117,7 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         &self,
         hash: KeyHash,
         item: (K, T),
-        cause: &mut Cause,
+        cause: &mut RareCause,
         admission: Admission<'_>,
     ) -> Result<(), ((K, T), Reason)> {
         let intake = &*self.intake;
@@ -158,4 +158,9 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn current_cause() -> RareCause {
+    Some(Cause::current()).filter(Cause::is_known).map(Box::new)
 }

@@ -32,7 +32,7 @@ pub(super) struct Intake<K, T> {
 
 #[derive_where(Default)]
 pub(super) struct IntakeQueue<K, T> {
-    pub(super) tasks: Vec<(KeyHash, K, T, Cause)>,
+    pub(super) tasks: Vec<(KeyHash, K, T, RareCause)>,
     pub(super) accepted: u64,
     /// The last value read from `Intake::ended`.
     pub(super) ended: u64,
@@ -60,8 +60,11 @@ impl<K: Clone> SharedKey<K> {
     }
 }
 
+/// Few tasks have a cause, so a task keeps one word for it.
+pub(super) type RareCause = Option<Box<Cause>>;
+
 type Tally = Arc<CachePadded<AtomicU64>>;
-type Tasks<T> = VecDeque<(T, Cause)>;
+type Tasks<T> = VecDeque<(T, RareCause)>;
 
 /// One key's tasks that are not in a worker's hands.
 struct KeyQueue<T> {
@@ -75,7 +78,7 @@ struct KeyQueue<T> {
 pub(super) struct ExecutePlan<K, T> {
     pub(super) intake: Arc<Intake<K, T>>,
     /// The intake's other buffer.
-    sorting: Vec<(KeyHash, K, T, Cause)>,
+    sorting: Vec<(KeyHash, K, T, RareCause)>,
     /// A key is here exactly while it is ready or running.
     keys: KeyTable<K, KeyQueue<T>>,
     ready: VecDeque<u32>,
@@ -100,7 +103,7 @@ pub(super) struct KeyTurn<K, T> {
 
 impl<K: Key, T: Send + 'static> ExecutePlan<K, T> {
     /// Takes the intake's tasks, and returns when the first of them came.
-    fn take_intake(&mut self, cx: &mut Context<K, T>) -> (Vec<(KeyHash, K, T, Cause)>, Time) {
+    fn take_intake(&mut self, cx: &mut Context<K, T>) -> (Vec<(KeyHash, K, T, RareCause)>, Time) {
         let mut queue = self.intake.queue.lock();
         self.intake.has_tasks.store(false, Release);
         cx.count_accepted(queue.tasks.len() as u64);
@@ -178,7 +181,7 @@ impl<K: Key, T: Send + 'static> ExecutePlan<K, T> {
 
     fn recycle(&mut self, tasks: Tasks<T>) {
         let is_small = tasks.capacity() <= 2 * TURN;
-        if is_small && self.spare.len() * 2 * TURN * size_of::<(T, Cause)>() < 16 * KEEP_BYTES {
+        if is_small && self.spare.len() * 2 * TURN * size_of::<(T, RareCause)>() < 16 * KEEP_BYTES {
             self.spare.push(tasks);
         }
     }
@@ -226,9 +229,9 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     fn run(turn: &mut KeyTurn<K, T>, callbacks: &Callbacks<K, T>, worker: &mut Worker<'_>) {
         let (Some(key), Some(processor)) = (&turn.key, &callbacks.processor) else { return };
         callbacks.key_name.iter().for_each(|name| worker.set_key_name(|| name(key)));
-        let cx = worker.call_context();
+        let (cx, no_cause) = (worker.call_context(), Cause::default());
         while let Some((task, cause)) = turn.tasks.pop_front() {
-            let _span = worker.trace(key, &cause);
+            let _span = worker.trace(key, cause.as_deref().unwrap_or(&no_cause));
             if let Err(error) = worker.call(turn.since.take(), || processor(key, task, &cx)) {
                 match &callbacks.on_error {
                     Some(on_error) => worker.guard("the error callback", || on_error(key, error)),
@@ -250,7 +253,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
         cx.count_finished(finished);
         self.intake.ended.store(cx.ended(), Release);
         // The last turn of a burst takes the key's buffer with it.
-        turn.tasks.shrink_to(KEEP_BYTES / size_of::<(T, Cause)>());
+        turn.tasks.shrink_to(KEEP_BYTES / size_of::<(T, RareCause)>());
         let queue = &mut self.keys[turn.slot];
         if turn.tasks.is_empty() && queue.tasks.is_empty() {
             let (key, queue) = self.keys.remove(turn.slot);
@@ -320,7 +323,7 @@ impl<K: Key, T: Send + 'static> Plan for ExecutePlan<K, T> {
     }
 
     fn shrink(&mut self) {
-        let keep = KEEP_BYTES / size_of::<(KeyHash, K, T, Cause)>();
+        let keep = KEEP_BYTES / size_of::<(KeyHash, K, T, RareCause)>();
         self.sorting.shrink_to(keep);
         self.intake.queue.lock().tasks.shrink_to(keep);
         self.ready.shrink_to(keep);
