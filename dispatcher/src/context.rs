@@ -8,7 +8,7 @@ use derive_where::derive_where;
 
 use crate::cursor::Cursor;
 use crate::handle::DispatcherHandle;
-use crate::handler::Search;
+use crate::machine_search::Search;
 use crate::timer::Timer;
 
 /// A handler's view of its dispatcher: it posts follow-ups, sets timers, reaches

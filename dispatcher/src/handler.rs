@@ -4,10 +4,10 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use creel_core::{catch, dispose, short_type_name};
-use creel_engine::FoundMachine;
 use derive_where::derive_where;
 
 use crate::context::EventContext;
+use crate::machine_search::OwnRouter;
 use crate::tenant::Tenant;
 
 /// Handles events of one type, on the dispatcher's thread. Closures are handlers too.
@@ -26,20 +26,6 @@ pub trait EventHandler<E>: Any + Send {
     fn as_router(&mut self) -> Option<&mut dyn OwnRouter> {
         None
     }
-}
-
-/// A router that is a handler itself, and not inside another.
-pub trait OwnRouter {
-    /// Says that the dispatcher can reach the router, which may then keep its machines to itself.
-    fn note_reachable(&mut self);
-
-    /// The machines with this id, unless the router shares them.
-    fn find(&self, id: &str) -> Vec<FoundMachine>;
-}
-
-/// The machines of a router that shares them.
-pub(crate) trait Search: Send + Sync {
-    fn find(&self, id: &str) -> Vec<FoundMachine>;
 }
 
 impl<E, F> EventHandler<E> for F
@@ -103,14 +89,15 @@ pub(crate) fn log_inner_failures<E: 'static>(handler: &mut dyn EventHandler<E>) 
     }
 }
 
-pub(crate) struct Guarded<H> {
+pub(crate) struct Guarded<H: ?Sized> {
     pub(crate) guard: Guard,
-    pub(crate) handler: H,
+    /// Boxed by whoever adds it, so that a large one passes through no stack of creel's threads.
+    pub(crate) handler: Box<H>,
 }
 
-impl<H> Guarded<H> {
+impl<H: ?Sized> Guarded<H> {
     #[track_caller]
-    pub(crate) fn new(handler: H, logs_failures: bool) -> Self {
+    pub(crate) fn new(handler: Box<H>, logs_failures: bool) -> Self {
         let (site, (id, failed, is_removed, tenant)) = (Location::caller(), Default::default());
         let guard = Guard { id, site, logs_failures, failed, is_removed, tenant };
         Self { guard, handler }
@@ -189,7 +176,7 @@ impl<E> EventHandler<E> for Removed {
 #[derive_where(Debug, Default)]
 #[derive_where(skip_inner(Debug))]
 pub struct MultiListenerHandler<E> {
-    pub(crate) listeners: Vec<Guarded<Box<dyn EventHandler<E>>>>,
+    pub(crate) listeners: Vec<Guarded<dyn EventHandler<E>>>,
 }
 
 impl<E: Send + 'static> MultiListenerHandler<E> {

@@ -21,6 +21,7 @@ mod handler;
 mod hold;
 mod inbox;
 mod local;
+mod machine_search;
 mod posting;
 mod queue;
 mod register;

@@ -63,14 +63,17 @@ impl DispatcherHandle {
     /// As [`on`](Self::on), for an [`EventHandler`].
     #[track_caller]
     pub fn register<E: Send + 'static>(&self, handler: impl EventHandler<E>) -> Registration {
-        self.add_listener(handler)
+        self.add_listener(Box::new(handler))
     }
 
     #[track_caller]
-    fn add_listener<E: Send + 'static, H: EventHandler<E>>(&self, mut handler: H) -> Registration {
+    fn add_listener<E: Send + 'static, H: EventHandler<E>>(
+        &self,
+        mut handler: Box<H>,
+    ) -> Registration {
         handler.as_router().into_iter().for_each(|router| router.note_reachable());
         if self.logs_failures {
-            log_inner_failures(&mut handler);
+            log_inner_failures(&mut *handler);
         }
         let mut handler = Guarded::new(handler, self.logs_failures);
         handler.guard.tenant = current_tenant(&self.shared);
@@ -130,7 +133,7 @@ impl DispatcherHandle {
 
     /// `First` is the type of the route's first listener, if the route has no handler yet.
     #[track_caller]
-    fn add<E: Send + 'static, First: EventHandler<E>, H: Send + 'static>(
+    fn add<E: Send + 'static, First: EventHandler<E>, H: Send + ?Sized + 'static>(
         &self,
         mut inbox: BriefGuard<'_, Inbox>,
         owns: bool,

@@ -16,7 +16,7 @@ use crate::queue::{Lanes, Run};
 use crate::shared::Shared;
 use crate::unfinished;
 
-pub(crate) type ByValue<E> = Box<dyn FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send>;
+pub(crate) type ByValue<E> = dyn FnMut(E, &mut EventContext) -> anyhow::Result<()> + Send;
 
 /// Indexed by route.
 #[derive(Default)]
@@ -105,8 +105,7 @@ impl dyn Route {
             own.first = Some(listener);
         } else {
             let Guarded { guard, handler } = listener;
-            let listeners = &mut self.others_of().listeners.listeners;
-            listeners.push(Guarded { guard, handler: Box::new(handler) });
+            self.others_of().listeners.listeners.push(Guarded { guard, handler });
         }
     }
 

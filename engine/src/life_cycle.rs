@@ -239,7 +239,8 @@ impl LifeCycle {
         if parts.gate.waiting_for_room() > 0 {
             parts.life.changed.notify();
         }
-        if let Err(error) = self.0.replace_stuck().try_for_each(|worker| self.spawn(worker)) {
+        let mut spares = self.ask(|| self.0.replace_stuck()).unwrap_or_default();
+        if let Err(error) = spares.try_for_each(|worker| self.spawn(worker)) {
             parts.identity.fail(error.context("cannot replace a worker that is stuck"));
         }
         self.ask(|| self.0.sample()).unwrap_or(false) | parts.meter.is_busy()

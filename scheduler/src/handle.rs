@@ -22,6 +22,9 @@ use crate::work::{Once, TypedJob, Work};
 /// Once in this many jobs, a submitter that is this many ahead of the workers lets them catch up.
 const STRIDE: u64 = 2048;
 
+/// A larger closure is boxed, or each call would copy it, and the job's handle would keep its memory.
+const MAX_UNBOXED: usize = 128;
+
 type Submitted<T> = Result<JobHandle<T>, Refused<Job<T>>>;
 /// What the table keeps of a job.
 type Submission<T, F> = (Work<T, F>, Option<Box<JobOptions>>);
@@ -84,6 +87,19 @@ impl SchedulerHandle {
 
     #[inline]
     fn admit_closure<T: Send + 'static>(
+        &self,
+        group: &str,
+        work: impl Once<T>,
+        wait: Wait,
+    ) -> Submitted<T> {
+        match size_of_val(&work) <= MAX_UNBOXED {
+            true => self.admit_once(group, work, wait),
+            false => self.admit_once(group, Box::new(work), wait),
+        }
+    }
+
+    #[inline]
+    fn admit_once<T: Send + 'static>(
         &self,
         group: &str,
         work: impl Once<T>,

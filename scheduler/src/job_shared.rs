@@ -5,11 +5,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use creel_core::Retry;
-use creel_core::sync::Ordering::{self, SeqCst};
+use creel_core::sync::Ordering::{Release, SeqCst};
 use creel_core::sync::{AtomicBool, AtomicU8, AtomicU64};
 use creel_state::State;
 
-use crate::context::JobContext;
 use crate::error::JobError;
 use crate::id::{JobId, JobInfo};
 use crate::state::JobState;
@@ -53,8 +52,9 @@ impl JobShared {
         JobState::ALL[usize::from(self.state.load(SeqCst))]
     }
 
-    pub(crate) fn set_state(&self, state: JobState, order: Ordering) {
-        self.state.store(state as u8, order);
+    /// Those who wait for a final state read it without the pool's lock.
+    pub(crate) fn set_state(&self, state: JobState) {
+        self.state.store(state as u8, if state.is_final() { SeqCst } else { Release });
     }
 
     #[inline]
@@ -95,7 +95,7 @@ pub(crate) trait ErasedJob: Send + Sync + 'static {
     fn engine(&self) -> &dyn Any;
     /// The job's `Outcome<T>`.
     fn outcome(&self) -> &dyn Any;
-    fn attempt(&self, cx: &JobContext) -> AttemptResult;
+    fn attempt(&self, job: Arc<JobShared>) -> AttemptResult;
     fn drop_work(&self);
     /// Gives the outcome to `on_complete`'s callback, if that is set and has not had it.
     fn call_back(&self, job: &JobShared);

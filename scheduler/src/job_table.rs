@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::sync::Ordering::{Relaxed, Release, SeqCst};
+use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::{Cause, DeadlineKey, DeadlineQueue, RetryPolicy, Signal, Time};
 use creel_engine::{PlanContext, Stage, Stats};
 
@@ -215,9 +215,8 @@ impl JobTable {
         if from != JobState::Inited {
             entry.timer.take().map(|timer| self.timers.remove(timer));
         }
-        let ended = entry.ended.as_ref().filter(|_| to.is_final());
-        entry.shared.set_state(to, if ended.is_some() { SeqCst } else { Release });
-        ended.inspect(|signal| signal.notify());
+        entry.shared.set_state(to);
+        entry.ended.iter().filter(|_| to.is_final()).for_each(|ended| ended.notify());
         if self.setup.listeners.on_job.is_some() {
             self.notifications.push_back(Notification::State(entry.shared.id.clone(), from, to));
         }

@@ -10,7 +10,6 @@ use creel_engine::{
 };
 use creel_state::State;
 
-use crate::context::JobContext;
 use crate::id::{JobId, JobInfo};
 use crate::job_shared::{AttemptResult, JobShared};
 use crate::job_table::{Context, JobTable, Setup};
@@ -29,7 +28,7 @@ pub(crate) const GROUPS_AT_ONCE: usize = 256;
 const JOBS_LOOKED_AT: usize = 16;
 
 struct Attempt {
-    job: JobContext,
+    job: Arc<JobShared>,
     cause: Cause,
     result: AttemptResult,
     times: Times,
@@ -124,7 +123,7 @@ impl Plan for JobTable {
         };
         self.busy_workers += 1;
         let entry = self.start(number, cx);
-        let (job, cause) = (JobContext(entry.shared.clone()), entry.cause.clone());
+        let (job, cause) = (entry.shared.clone(), entry.cause.clone());
         turn.attempt =
             Some(Attempt { job, cause, result: AttemptResult::None, times: Times::default() });
         cx.set_call(number);
@@ -138,8 +137,8 @@ impl Plan for JobTable {
             if life.needs_attention() {
                 life.notify_room();
             }
-            let _span = worker.trace(job.id(), cause);
-            let attempted = worker.call(None, || Ok(job.0.body.attempt(job)));
+            let _span = worker.trace(&job.id, cause);
+            let attempted = worker.call(None, || Ok(job.body.attempt(job.clone())));
             worker.guard("a job", || attempted.map(|attempted| *result = attempted));
             *times = worker_parts(worker).1;
         } else {
@@ -152,7 +151,7 @@ impl Plan for JobTable {
     }
 
     fn end(&mut self, turn: &mut JobTurn, cx: &mut Context) {
-        let Some(Attempt { job: JobContext(job), result, times, .. }) = turn.attempt.take() else {
+        let Some(Attempt { job, result, times, .. }) = turn.attempt.take() else {
             self.has_notifier = false;
             return;
         };

@@ -1,6 +1,7 @@
 //! A job's closure, and one attempt of it.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use creel_core::sync::BriefMutex;
 use creel_core::{Cause, Panic, catch, dispose_or_log, messages_of};
@@ -20,7 +21,7 @@ pub(crate) type BoxedOnce<T> = Box<dyn FnOnce(&JobContext) -> anyhow::Result<T> 
 type Many<T> = dyn FnMut(&JobContext) -> anyhow::Result<T> + Send;
 type Detached<T> = dyn FnOnce(Completion<T>) -> anyhow::Result<()> + Send;
 
-/// A closure that is submitted as it is lies here without a box, which spares its job an allocation.
+/// A small closure lies here without a box, which spares its job an allocation.
 pub(crate) enum Work<T, F = BoxedOnce<T>> {
     Once(F),
     Many(Box<Many<T>>),
@@ -67,7 +68,8 @@ impl<T: Send + 'static, F: Once<T>> ErasedJob for TypedJob<T, F> {
         &self.outcome
     }
 
-    fn attempt(&self, cx: &JobContext) -> AttemptResult {
+    fn attempt(&self, job: Arc<JobShared>) -> AttemptResult {
+        let cx = &JobContext(job);
         self.outcome.note_cause();
         let (job, work) = (&*cx.0, self.work.lock().take());
         let result = match work {

@@ -1,17 +1,14 @@
-use std::mem;
+use std::{fmt, mem};
 
 use creel_core::dispose_or_log;
-use derive_where::derive_where;
 
 use crate::deadlines::Deadlines;
 use crate::service::Service;
 
 /// A service that is only its children: they are inited in order, started in order and stopped in
 /// reverse order.
-#[derive_where(Debug)]
 pub struct CompositeService {
     name: String,
-    #[derive_where(skip)]
     children: Vec<Box<dyn Service>>,
     deadlines: Deadlines,
     is_independent: bool,
@@ -20,8 +17,12 @@ pub struct CompositeService {
 impl CompositeService {
     /// A composite without children.
     pub fn new(name: impl Into<String>) -> Self {
-        let (children, deadlines, is_independent) = Default::default();
-        Self { name: name.into(), children, deadlines, is_independent }
+        Self {
+            name: name.into(),
+            children: Vec::new(),
+            deadlines: Deadlines::default(),
+            is_independent: false,
+        }
     }
 
     /// Adds a child after the others. A duplicate or malformed name makes `init` fail.
@@ -73,5 +74,15 @@ impl Drop for CompositeService {
             self.children.extend(child.take_children());
             dispose_or_log(child);
         }
+    }
+}
+
+impl fmt::Debug for CompositeService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let children: Vec<_> = self.children.iter().map(Service::name).collect();
+        f.debug_struct("CompositeService")
+            .field("name", &self.name)
+            .field("children", &children)
+            .finish()
     }
 }

@@ -28,7 +28,8 @@ mod service;
 mod signal_claim;
 #[cfg(all(unix, feature = "signals"))]
 mod signals;
-mod simulated;
+mod simulated_engine;
+mod simulated_tree;
 mod starting;
 mod state;
 mod status;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};
 
-use creel_core::sync::Ordering::SeqCst;
+use creel_core::sync::Ordering::{Relaxed, SeqCst};
 use creel_core::sync::thread::JoinHandle;
-use creel_core::sync::{AtomicBool, BriefMutex};
+use creel_core::sync::{AtomicBool, BriefMutex, Mutex};
 use creel_core::{Actor, Party, Runtime, Tenancy, Time};
 use creel_engine::{EngineStatus, LifeCycle};
 use foldhash::HashMap;
@@ -52,6 +52,10 @@ pub(crate) struct Node {
     /// Taken after the agenda's lock, and never together with another node's. No user code runs
     /// under it, so whatever holds a user's value is taken out before it is dropped.
     pub(crate) record: BriefMutex<Record>,
+    /// Held while a thread is spawned, until it is in the record, and to decide that no thread is left. Taken before `record`.
+    pub(crate) spawning: Mutex<()>,
+    /// Its key in its parent's [`Children`].
+    place: std::sync::atomic::AtomicU64,
 }
 
 /// What siblings have in common. It keeps their paths when their parent is gone.
@@ -252,8 +256,6 @@ impl Record {
 pub(crate) struct Children {
     in_order: BTreeMap<u64, Arc<Node>>,
     by_name: HashMap<Arc<str>, u64>,
-    /// The places of the children whose names have been freed, by address.
-    leaving: BTreeMap<usize, u64>,
     added: u64,
 }
 
@@ -263,6 +265,7 @@ impl Children {
         if *self.by_name.entry(child.name.clone()).or_insert(self.added) != self.added {
             return Err(InvalidChild::Duplicate(child.path()));
         }
+        child.place.store(self.added, Relaxed);
         self.in_order.insert(self.added, child.clone());
         Ok(())
     }
@@ -272,18 +275,16 @@ impl Children {
     }
 
     /// Frees the name of a child that is on its way out.
-    pub(crate) fn free_name(&mut self, child: &Arc<Node>) {
-        if let Some(order) = self.by_name.remove(&child.name) {
-            self.leaving.insert(Arc::as_ptr(child).addr(), order);
+    pub(crate) fn free_name(&mut self, child: &Node) {
+        if self.by_name.get(&child.name) == Some(&child.place.load(Relaxed)) {
+            self.by_name.remove(&child.name);
         }
     }
 
     /// Removes this very child, and not a successor with its name.
-    pub(crate) fn remove(&mut self, child: &Arc<Node>) {
-        if self.get(&child.name).is_some_and(|found| Arc::ptr_eq(found, child)) {
-            self.free_name(child);
-        }
-        self.leaving.remove(&Arc::as_ptr(child).addr()).map(|order| self.in_order.remove(&order));
+    pub(crate) fn remove(&mut self, child: &Node) {
+        self.free_name(child);
+        self.in_order.remove(&child.place.load(Relaxed));
     }
 }
 
@@ -326,8 +327,8 @@ impl Node {
             extras: None,
         });
         let deadlines = family.deadlines.changed_by(own_deadlines);
-        let (is_stopping, budget) = Default::default();
-        Arc::new(Node { name, deadlines, family, is_stopping, budget, record })
+        let (is_stopping, budget, spawning, place) = Default::default();
+        Arc::new(Node { name, deadlines, family, is_stopping, budget, record, spawning, place })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {

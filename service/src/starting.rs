@@ -7,7 +7,7 @@ use creel_engine::LifeCycle;
 
 use crate::error::Phase;
 use crate::node::{Hook, Life, Node, Record};
-use crate::simulated::SimulatedEngine;
+use crate::simulated_engine::SimulatedEngine;
 use crate::state::ServiceState;
 use crate::step::Step;
 use crate::step_run::StepRun;

@@ -71,8 +71,8 @@ pub(crate) fn spawn_for(
             Node::fail(&node, Phase::Run, error.context(format!("thread `{name}`")));
         }
     };
-    let mut record = node.record.lock();
-    if record.life >= Life::Joined {
+    let _spawning = node.spawning.lock();
+    if node.record.lock().life >= Life::Joined {
         return Err(ServiceError::Stopping { path: node.path() });
     }
     let handle = Some(match node.runtime().simulator() {
@@ -94,6 +94,7 @@ pub(crate) fn spawn_for(
             handle
         }
     });
+    let mut record = node.record.lock();
     let threads = &mut record.extras().threads;
     prune_before_growing(threads, Thread::is_running);
     threads.push(Thread { name, party, handle });
@@ -110,14 +111,14 @@ fn is_refusal_by_stop(error: &anyhow::Error) -> bool {
 /// Joins the node's threads, and those that they spawn meanwhile.
 pub(crate) fn join_all(node: &Node) {
     loop {
-        let mut record = node.record.lock();
+        let (spawning, mut record) = (node.spawning.lock(), node.record.lock());
         let mut threads =
             record.extras.iter_mut().flat_map(|extras| extras.threads.iter_mut().rev());
         let Some((handle, thread)) = threads.find_map(|own| Some((own.handle.take()?, own.party)))
         else {
             return record.advance(Life::Joined);
         };
-        drop(record);
+        drop((record, spawning));
         let needs = Box::new(move || Needs::All(vec![thread]));
         let awaited = Awaited { what: format!("a thread of `{}`", node.path()), needs };
         let _blocked = Role::party().map(|own| Blocked::new(own, WaitKind::Join, awaited, || ()));

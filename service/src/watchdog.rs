@@ -41,7 +41,7 @@ pub(crate) fn ensure_threads(Member { tree, node }: &Member) {
         Err(error) => {
             let failure = Failure::new(node.root().path(), Phase::Init, error.into());
             agenda.fail(&node.root(), &failure);
-            drop((agenda, threads));
+            drop((threads, agenda));
             log_error!(facts = Facts::of(failure.path()); "{failure}");
             // The tree must stop all the same, so the caller walks it.
             if !has_runner {

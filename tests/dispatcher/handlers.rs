@@ -278,3 +278,18 @@ fn a_batchs_iterator_a_timers_function_and_on_unfinished_can_call_their_dispatch
     .join();
     assert_eq!(log.entries()[..3], ["iterator", "timer", "unfinished"]);
 }
+
+#[test]
+fn a_large_handler_passes_through_no_stack_of_the_tree() {
+    let (tree, events) = running(builder());
+    let (own, log) = (events.clone(), Log::<u8>::new());
+    let seen = log.clone();
+    let register = move || {
+        let table = [7u8; 4 << 20];
+        own.on(move |&index: &usize, _| seen.save(table[index]));
+    };
+    std::thread::Builder::new().stack_size(256 << 20).spawn(register).unwrap().join().unwrap();
+    events.post(3usize).unwrap();
+    tree.stop().unwrap();
+    assert_eq!(log.entries(), [7]);
+}

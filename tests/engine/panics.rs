@@ -88,6 +88,17 @@ fn a_panic_in_shrink_fails_the_service() {
 }
 
 #[test]
+fn a_panic_while_timeouts_are_looked_at_fails_the_service() {
+    let (engine, rig) = Rig::with(|settings| settings.run_timeout = HOUR);
+    let tree = ManualTree::started(engine);
+    arm(&rig, HasTimedOut);
+    rig.add([HELD]);
+    eventually(|| tree.failure());
+    rig.hold.release();
+    assert_names_the_bug(HasTimedOut, &failures(tree.wait_timeout(PATIENCE)));
+}
+
+#[test]
 fn a_panic_while_a_stuck_call_is_named_does_not_keep_the_stop_from_returning() {
     for (method, warn_after) in [(Describe, BRIEF), (Describe, HOUR), (Holdups, HOUR)] {
         let (engine, rig) = Rig::with(|settings| settings.warn_after = warn_after);

@@ -27,6 +27,7 @@ pub(crate) enum Method {
     CompleteStatus,
     Describe,
     Holdups,
+    HasTimedOut,
     Shrink,
 }
 
@@ -115,6 +116,11 @@ impl Plan for Queue {
     fn holdups(&self) -> Vec<String> {
         self.enter(Method::Holdups);
         Vec::new()
+    }
+
+    fn has_timed_out(&self, _: u64) -> bool {
+        self.enter(Method::HasTimedOut);
+        false
     }
 
     fn shrink(&mut self) {

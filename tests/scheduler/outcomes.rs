@@ -248,3 +248,14 @@ fn the_history_keeps_the_latest_jobs_without_their_closures() {
     assert_eq!(states, [None, Some(JobState::Succeeded), Some(JobState::Succeeded)]);
     assert_eq!(Arc::strong_count(&captured), 1);
 }
+
+#[test]
+fn a_large_closure_fits_the_stack_of_an_ordinary_thread() {
+    let (_tree, jobs) = real(scheduler());
+    let submit = move || {
+        let table = [7u8; 64 << 10];
+        jobs.submit("a", move |cx| Ok(table[cx.attempt() as usize])).unwrap()
+    };
+    let submitter = std::thread::Builder::new().stack_size(2 << 20).spawn(submit).unwrap();
+    assert_eq!(submitter.join().unwrap().wait_timeout(PATIENCE).unwrap(), 7);
+}

@@ -107,7 +107,7 @@ fn a_tree_whose_threads_cannot_be_spawned_says_so_and_still_stops() {
         let tree = ServiceHandle::new(probe);
         let failure = failure(tree.init());
         assert!(matches!(failure.find(), Some(ServiceError::Spawn { .. })));
-        assert!(failure.to_string().contains("cannot spawn thread `r:runner`:  "), "{failure}");
+        assert!(failure.to_string().contains("cannot spawn thread `r:runner`: "), "{failure}");
         assert_eq!((tree.state(), log.entries()), (Stopped, vec!["dropped".to_owned()]));
     });
 }

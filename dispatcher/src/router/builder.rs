@@ -15,7 +15,8 @@ use super::machines::Machines;
 use super::messages::{Change, Late, To};
 use super::routing::{Counts, Id, Routing};
 use crate::context::EventContext;
-use crate::handler::{EventHandler, OwnRouter, address_of};
+use crate::handler::{EventHandler, address_of};
+use crate::machine_search::OwnRouter;
 use crate::unfinished;
 
 /// A handler that routes each [`To`] event to the machine with its id, runs the timeouts of the

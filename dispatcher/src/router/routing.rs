@@ -1,6 +1,6 @@
 //! The machines that a router keeps: how one comes, is counted and goes.
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Debug;
 use std::hash::Hash;
@@ -16,7 +16,6 @@ use creel_state::{Event, State, Table};
 use foldhash::HashMap;
 
 use super::messages::{Change, Late, To};
-use super::search::shape_of;
 use super::timeouts::{Deadline, Timeouts};
 use crate::context::EventContext;
 use crate::counters::{Count, RouteCounters, RouterCounters};
@@ -329,5 +328,20 @@ impl<I, S: State, E: Event, D> Drop for Routing<I, S, E, D> {
                 parts.identity.dispose(data);
             }
         }
+    }
+}
+
+fn shape_of<S: State, E: Event, D>(table: &Table<S, E, D, EventContext>) -> TableShape {
+    let arcs_from = |&from: &S| {
+        let targets = move |(kind, &name)| {
+            table.targets(from, kind).iter().map(move |to| (from.index(), to.index(), name))
+        };
+        E::KINDS.iter().enumerate().flat_map(targets)
+    };
+    TableShape {
+        name: type_name::<S>(),
+        states: S::ALL.iter().map(|&state| (state.name(), table.is_final(state))).collect(),
+        initial: table.initial().index(),
+        arcs: S::ALL.iter().flat_map(arcs_from).collect(),
     }
 }

@@ -1,30 +1,14 @@
-//! What the admin page learns of a router: the shape of its table, and a machine by the text of its id.
+//! Finding a machine by the text of its id, for the admin page.
 
 use std::any::type_name;
 use std::fmt::Write;
 
-use creel_engine::{FoundMachine, TableShape};
-use creel_state::{Event, State, Table};
+use creel_engine::FoundMachine;
+use creel_state::{Event, State};
 
 use super::expiry::SharedRouting;
 use super::routing::{Id, Routing};
-use crate::context::EventContext;
-use crate::handler::Search;
-
-pub(super) fn shape_of<S: State, E: Event, D>(table: &Table<S, E, D, EventContext>) -> TableShape {
-    let arcs_from = |&from: &S| {
-        let targets = move |(kind, &name)| {
-            table.targets(from, kind).iter().map(move |to| (from.index(), to.index(), name))
-        };
-        E::KINDS.iter().enumerate().flat_map(targets)
-    };
-    TableShape {
-        name: type_name::<S>(),
-        states: S::ALL.iter().map(|&state| (state.name(), table.is_final(state))).collect(),
-        initial: table.initial().index(),
-        arcs: S::ALL.iter().flat_map(arcs_from).collect(),
-    }
-}
+use crate::machine_search::Search;
 
 /// Whether `wanted` is an id as `Debug` has `printed` it, or that without a newtype's name or a string's quotes.
 fn is_named(printed: &str, wanted: &str) -> bool {
