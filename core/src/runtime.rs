@@ -26,7 +26,7 @@ pub trait EventQueue: Send + Sync {
     fn keep_until_caught_up(self: Arc<Self>, guard: DropGuard);
 }
 
-/// What the services of one tree share: its clock, and the means to wake its two threads.
+/// What the services of one tree share: its clock, and the means to wake its runners and its watchdog.
 #[derive_where(Debug)]
 #[derive_where(skip_inner)]
 pub struct Runtime {
@@ -43,11 +43,11 @@ pub struct Runtime {
     pub queues: Mutex<BTreeMap<u64, Weak<dyn EventQueue>>>,
     /// How long the tree's threads have not been allowed to run.
     pub pauses: Pauses,
-    /// Wakes the thread that walks the tree.
+    /// Wakes the threads that take the tree's steps.
     pub runner: Signal,
     /// Wakes the thread that keeps deadlines and takes samples.
     pub watchdog: Signal,
-    /// What those two threads log.
+    /// What the runners and the watchdog log.
     pub log_queue: Arc<LogQueue>,
 }
 

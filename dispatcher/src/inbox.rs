@@ -52,7 +52,7 @@ pub(crate) struct Inbox {
     pub(crate) notes: Vec<Note>,
     /// Flushes that the consumer has not seen, each with the batch's length when it began.
     pub(crate) flushes: Vec<(usize, Arc<AtomicBool>)>,
-    /// The number of threads in `flush`.
+    /// How many flushes and catch-ups are under way.
     pub(crate) flushing: usize,
     pub(crate) timers: Timers,
     /// When routers look at their timeouts.

@@ -31,15 +31,7 @@ impl Shared {
         event: E,
         wait: Wait,
     ) -> Result<(), Refused<E>> {
-        let in_span = Cause::current_if_in_span();
-        let mut inbox = self.lock_inbox_in_turn();
-        if in_span.is_none()
-            && let Some(route) = Self::unchecked_route::<E>(&inbox, 1)
-        {
-            inbox.batch.push(route, event);
-            return Ok(());
-        }
-        self.post_checked::<E, _>(inbox, event, wait, Post { count: 1, in_span, push: Batch::push })
+        self.post_with::<E, _>(event, 1, wait, Batch::push)
     }
 
     /// As [`post`](Self::post), for a task.
@@ -64,17 +56,8 @@ impl Shared {
         events: Vec<E>,
         wait: Wait,
     ) -> Result<(), Refused<Vec<E>>> {
-        let (count, in_span) = (events.len(), Cause::current_if_in_span());
-        let mut inbox = self.lock_inbox_in_turn();
-        if in_span.is_none()
-            && count > 0
-            && let Some(route) = Self::unchecked_route::<E>(&inbox, count)
-        {
-            inbox.batch.push_all(route, events);
-            return Ok(());
-        }
-        let push = Batch::push_all;
-        self.post_checked::<E, _>(inbox, events, wait, Post { count, in_span, push })
+        let count = events.len();
+        self.post_with::<E, _>(events, count, wait, Batch::push_all)
     }
 
     pub(crate) async fn post_all_async<E: Send + 'static>(
@@ -101,15 +84,29 @@ impl Shared {
         self.post_checked::<E, _>(self.inbox.lock(), event, wait, post)
     }
 
+    /// `value` is `count` events, which `push` puts into a batch.
     #[inline(always)]
-    fn lock_inbox_in_turn(&self) -> BriefGuard<'_, Inbox> {
-        lock_in_turn(|| self.inbox.try_lock(), || self.inbox.lock())
+    fn post_with<E: Send + 'static, T>(
+        self: &Arc<Self>,
+        value: T,
+        count: usize,
+        wait: Wait,
+        push: impl Fn(&mut Batch, u32, T),
+    ) -> Result<(), Refused<T>> {
+        let in_span = Cause::current_if_in_span();
+        let mut inbox = lock_in_turn(|| self.inbox.try_lock(), || self.inbox.lock());
+        if let Some(route) = Self::unchecked_route::<E>(&inbox, count).filter(|_| in_span.is_none())
+        {
+            push(&mut inbox.batch, route, value);
+            return Ok(());
+        }
+        self.post_checked::<E, _>(inbox, value, wait, Post { count, in_span, push })
     }
 
     /// The route for `count` events, if they need no check.
     #[inline(always)]
     fn unchecked_route<E: 'static>(inbox: &Inbox, count: usize) -> Option<u32> {
-        let has_room = inbox.batch.len.saturating_add(count) <= inbox.unchecked_until;
+        let has_room = count > 0 && inbox.batch.len.saturating_add(count) <= inbox.unchecked_until;
         if has_room && size_of::<E>() <= LARGE_EVENT {
             inbox.directory.route_of::<E>()
         } else {

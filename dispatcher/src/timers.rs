@@ -29,7 +29,7 @@ struct Place {
     slot: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Phase {
     Waiting,
     /// The timer has a place in the queue of events.
@@ -144,12 +144,14 @@ impl Timers {
         unwanted
     }
 
-    /// Takes out all timers, by phase and then the earliest first.
-    pub(crate) fn take_all(&mut self) -> Vec<(Phase, Time, Box<Alarm>)> {
+    /// Takes out all timers, each with whether it is due. Those come first, and otherwise the earliest.
+    pub(crate) fn take_all(&mut self) -> Vec<(bool, Time, Box<Alarm>)> {
         let all = std::mem::replace(self, Self { ties: self.ties, ..Self::default() }).entries;
         let mut all: Vec<_> = all.into_iter().map(|(_, entry)| entry).collect();
-        all.sort_unstable_by_key(|entry| (entry.phase, entry.time, entry.tie));
-        all.into_iter().filter_map(|entry| Some((entry.phase, entry.time, entry.alarm?))).collect()
+        all.sort_unstable_by_key(|entry| (entry.phase != Phase::Due, entry.time, entry.tie));
+        all.into_iter()
+            .filter_map(|one| Some((one.phase == Phase::Due, one.time, one.alarm?)))
+            .collect()
     }
 
     #[inline]

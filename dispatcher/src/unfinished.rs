@@ -12,7 +12,6 @@ use crate::control::{CONTROL, Control};
 use crate::inbox::Inbox;
 use crate::queue::Queue;
 use crate::shared::Shared;
-use crate::timers::Phase;
 
 /// Gives one event, which has been counted as reported, to its callback.
 pub(crate) fn give(shared: &Shared, event: Box<dyn Any + Send>, callbacks: &OnUnfinished) {
@@ -102,15 +101,11 @@ pub(crate) fn stop_timers(inbox: &mut Inbox) -> Vec<Box<Alarm>> {
 
 /// Hands over the timers of a closed dispatcher, the earliest first.
 pub(crate) fn hand_over_timers(shared: &Shared, callbacks: &OnUnfinished) {
-    let mut inbox = shared.inbox.lock();
-    let unwanted = stop_timers(&mut inbox);
-    let others = inbox.timers.take_all();
-    drop(inbox);
-    unwanted.into_iter().for_each(|alarm| shared.parts.identity.dispose(alarm));
-    for (phase, time, alarm) in others {
-        match phase {
-            Phase::Due => give_due(shared, alarm, callbacks),
-            Phase::Waiting | Phase::Stopped => give_timer(shared, time, alarm, callbacks),
+    let timers = shared.inbox.lock().timers.take_all();
+    for (is_due, time, alarm) in timers {
+        match is_due {
+            true => give_due(shared, alarm, callbacks),
+            false => give_timer(shared, time, alarm, callbacks),
         }
     }
 }

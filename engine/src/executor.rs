@@ -20,7 +20,7 @@ pub enum Load {
     Upkeep,
 }
 
-/// What differs between the dispatcher and the pool: the queue and the workers' loop. The rules of
+/// What differs between the dispatcher, the pool and the work tracker: the queue and the workers' loop. The rules of
 /// starting and stopping are in [`LifeCycle`](crate::LifeCycle), which calls these under no lock.
 #[expect(unused_variables, reason = "the defaults are those of an engine without threads")]
 pub trait Executor: Debug + Send + Sync + 'static {

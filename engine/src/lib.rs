@@ -43,4 +43,4 @@ pub use settings::Settings;
 pub use silence::{Moment, Silence};
 pub use stats::{Activity, EngineStatus, RouterStatus, Stats, Times, Timing};
 pub use stopwatch::{Busy, Stopwatch};
-pub use tracker::{Ticket, TrackedWork, WorkTracker};
+pub use tracker::{Ticket, WorkTracker, track_work};

@@ -7,34 +7,10 @@ use creel_core::sync::Mutex;
 use creel_core::{Refused, Time};
 
 use crate::executor::{Executor, Load};
-use crate::life_cycle::{EngineRef, LifeCycle, Owned};
+use crate::life_cycle::{LifeCycle, Owned};
 use crate::parts::Parts;
 use crate::settings::Settings;
 use crate::stats::{EngineStatus, Stats};
-
-/// The service behind a [`WorkTracker`].
-#[derive(Debug)]
-pub struct TrackedWork(Owned<Tickets>);
-
-impl TrackedWork {
-    /// A service with this name, and its tracker.
-    pub fn new(name: &str) -> (Self, WorkTracker) {
-        let tickets = Owned::new(Tickets { parts: Parts::new(name), open: Mutex::default() });
-        tickets.parts.configure(Settings::new(usize::MAX, 0));
-        let tracker = WorkTracker(tickets.clone());
-        (Self(tickets), tracker)
-    }
-
-    /// The service's name.
-    pub fn name(&self) -> &str {
-        self.0.parts.identity.name()
-    }
-
-    /// What the service returns from `Service::engine`.
-    pub fn engine_ref(&self) -> EngineRef {
-        self.0.engine_ref()
-    }
-}
 
 /// Counts work that a service does by itself, from `ServiceContext::work_tracker`. It is cheap to
 /// clone.
@@ -43,6 +19,13 @@ impl TrackedWork {
 /// Work that outlasts the stop's budget fails the stop as [`Unfinished`](crate::Unfinished).
 #[derive(Clone, Debug)]
 pub struct WorkTracker(Arc<Tickets>);
+
+/// A tracker, and the engine with this name that is its service.
+pub fn track_work(name: &str) -> (WorkTracker, Owned<impl Executor + use<>>) {
+    let tickets = Owned::new(Tickets { parts: Parts::new(name), open: Mutex::default() });
+    tickets.parts.configure(Settings::new(usize::MAX, 0));
+    (WorkTracker(tickets.clone()), tickets)
+}
 
 impl WorkTracker {
     /// Counts one piece of work, until the ticket is dropped. It never blocks. It is refused once the

@@ -17,7 +17,7 @@ use crate::job_shared::JobShared;
 use crate::job_table::{Cancellation, JobTable};
 use crate::notification::Notification;
 use crate::outcome::Outcome;
-use crate::state::{Cancel, JobState};
+use crate::state::{JobEvent, JobState};
 
 /// Makes a change that running jobs and waiting threads have to notice.
 pub(crate) fn interrupt<R>(
@@ -53,7 +53,7 @@ impl JobControl {
     /// Cancels the job. A cancel and a start are decided one after the other, never both.
     #[doc(alias = "kill")]
     pub fn cancel(&self) -> Cancellation {
-        interrupt(engine_of(&self.0), |table| table.interrupt(self.id().number, Cancel.into()))
+        interrupt(engine_of(&self.0), |table| table.interrupt(self.id().number, JobEvent::Cancel))
     }
 
     /// Keeps a job from starting, and lets later ones pass it. One that is running waits at its

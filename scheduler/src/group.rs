@@ -8,6 +8,7 @@ use creel_core::{DeadlineKey, DeadlineQueue, InvalidSetting, Limiter, Rate, Time
 use creel_engine::{KeyHasher, KeyTable, Stats};
 use smol_str::SmolStr;
 
+use crate::mode::Mode;
 use crate::small_set::SmallSet;
 
 const MAX_WEIGHT: u32 = 10_000;
@@ -161,6 +162,7 @@ impl Group {
 
 #[derive(Default)]
 pub(crate) struct Groups {
+    pub(crate) mode: Mode,
     pub(crate) table: KeyTable<SmolStr, Group>,
     /// By virtual time, which advances with each start: a group rejoins one stride after the last
     /// start, so it neither saves turns up nor can be put off for ever.
@@ -183,7 +185,13 @@ pub(crate) struct Groups {
 }
 
 impl Groups {
+    /// The name of the group that `name` stands for.
+    pub(crate) fn name_for<'a>(&self, name: &'a str) -> &'a str {
+        if self.mode == Mode::Fifo { "FIFO" } else { name }
+    }
+
     pub(crate) fn find(&self, name: &str) -> Option<u32> {
+        let name = self.name_for(name);
         self.table.find(self.hasher.hash(name), |other| other == name)
     }
 
@@ -196,13 +204,13 @@ impl Groups {
             }
             return slot;
         }
-        let (hash, name) = (self.hasher.hash(name), SmolStr::from(name));
+        let name = SmolStr::from(self.name_for(name));
         self.changes.iter_mut().for_each(|all| all.push((name.clone(), GroupChange::Created)));
         let limiter = self.forgotten.remove(&name).unwrap_or_default();
         let mut group = Group { limits, limiter, ..Group::default() };
         self.ever_opened += 1;
         group.stats.generation = self.ever_opened;
-        self.table.insert(hash, name, group)
+        self.table.insert(self.hasher.hash(&*name), name, group)
     }
 
     /// Puts a group in the line that it belongs in after a change. That may remove it, or another.

@@ -16,7 +16,7 @@ use crate::job_shared::JobShared;
 use crate::job_table::{JobOptions, JobTable};
 use crate::notification::{Labels, MAX_NOTIFICATIONS};
 use crate::plan::GROUPS_AT_ONCE;
-use crate::state::Cancel;
+use crate::state::JobEvent;
 use crate::work::{Once, TypedJob, Work};
 
 /// Once in this many jobs, a submitter that is this many ahead of the workers lets them catch up.
@@ -158,7 +158,7 @@ impl SchedulerHandle {
 
     fn group_of<T>(&self, job: &Job<T>) -> String {
         job.group.clone().unwrap_or_else(|| {
-            let group_by = self.pool().lock().plan.setup.grouping.group_by.clone();
+            let group_by = self.pool().lock().plan.setup.group_by.clone();
             let no_labels = Labels::new();
             let labels = job.options.as_ref().map_or(&no_labels, |options| &options.labels);
             group_by.map_or_else(|| "default".to_owned(), |group_by| group_by(labels))
@@ -169,7 +169,7 @@ impl SchedulerHandle {
     fn first_limits(&self, name: &str) -> Result<GroupLimits, InvalidSetting> {
         let (name, factory) = {
             let plan = &self.pool().lock().plan;
-            (plan.group_name(name), plan.setup.grouping.limits.clone())
+            (plan.groups.name_for(name), plan.setup.first_limits.clone())
         };
         factory.map_or_else(GroupLimits::default, |factory| factory(name)).check()
     }
@@ -203,17 +203,17 @@ impl SchedulerHandle {
     ) -> Result<JobHandle<T>, (Submission<T, F>, Reason)> {
         let pool = self.pool();
         let mut state = pool.lock();
-        let mut slot = state.plan.find_group(name);
+        let mut slot = state.plan.groups.find(name);
         let mut limits = GroupLimits::default();
         let is_new = slot.is_none_or(|slot| state.plan.groups.table[slot].destroyed);
-        if is_new && state.plan.setup.grouping.limits.is_some() {
+        if is_new && state.plan.setup.first_limits.is_some() {
             drop(state);
             match self.first_limits(name).map_err(|error| *invalid = Some(error)) {
                 Ok(first) => limits = first,
                 Err(()) => return Err((job, Reason::InvalidLimits)),
             }
             state = pool.lock();
-            slot = state.plan.find_group(name);
+            slot = state.plan.groups.find(name);
         }
         let State { plan, cx, .. } = &mut *state;
         // A listener that is far behind holds submitters back.
@@ -226,7 +226,7 @@ impl SchedulerHandle {
             }
             Ok(()) => {}
         }
-        let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.open_group(name, slot, limits));
+        let slot = slot.filter(|_| !is_new).unwrap_or_else(|| plan.groups.open(name, slot, limits));
         let group = plan.groups.table.key(slot).clone();
         let id = JobId { group, number: plan.stats.accepted + 1 };
         let shared = JobShared::new(id, TypedJob::new(self.0.clone(), job.0, cause.clone()));
@@ -242,7 +242,7 @@ impl SchedulerHandle {
         invalid: Option<InvalidSetting>,
     ) -> Refused<T> {
         let plan = &mut self.pool().lock().plan;
-        plan.find_group(name).inspect(|&slot| plan.groups.table[slot].stats.refused += 1);
+        plan.groups.find(name).inspect(|&slot| plan.groups.table[slot].stats.refused += 1);
         invalid
             .into_iter()
             .fold(refused, |refused, error| refused.with_detail(format!("the group's {error}")))
@@ -254,7 +254,7 @@ impl SchedulerHandle {
             (self.pool().clone(), name.to_owned(), self.pool().room_needs());
         Box::new(move || {
             let group_needs = |plan: &JobTable| {
-                let slot = plan.find_group(&name)?;
+                let slot = plan.groups.find(&name)?;
                 let group = Some(&plan.groups.table[slot]).filter(|group| group.is_full())?;
                 Some(match group.paused || group.queue.is_empty() {
                     true => Needs::Any(Vec::new()),
@@ -321,7 +321,7 @@ impl SchedulerHandle {
     /// One group. Looking creates nothing.
     pub fn group(&self, name: &str) -> Option<GroupInfo> {
         let plan = &self.pool().lock().plan;
-        plan.find_group(name).map(|slot| plan.groups.info(slot))
+        plan.groups.find(name).map(|slot| plan.groups.info(slot))
     }
 
     /// Changes a group's limits, now. Jobs that are running or queued beyond them stay. The group is
@@ -356,8 +356,8 @@ impl SchedulerHandle {
     ) {
         interrupt(&self.0, |table| {
             let first_limits = first_limits.filter(|_| !self.pool().parts.life.is_closed());
-            let found = table.find_group(name);
-            let opened = first_limits.map(|limits| table.open_group(name, found, limits));
+            let found = table.groups.find(name);
+            let opened = first_limits.map(|limits| table.groups.open(name, found, limits));
             if let Some(slot) = opened.or(found) {
                 change(&mut table.groups.table[slot], table.stage != Stage::Open);
                 table.place(slot);
@@ -369,13 +369,13 @@ impl SchedulerHandle {
     /// running attempts have returned. False if there is no such group.
     pub fn destroy_group(&self, name: &str) -> bool {
         interrupt(&self.0, |plan| {
-            let Some(slot) = plan.find_group(name) else { return false };
+            let Some(slot) = plan.groups.find(name) else { return false };
             let group = &mut plan.groups.table[slot];
             // Pinned until its jobs are cancelled, or the last of them would free the slot.
             (group.destroyed, group.paused, group.pinned) = (true, false, true);
             let queued = group.queue.iter().map(|(_, number)| number);
             for number in queued.chain(group.others.iter()).collect::<Vec<_>>() {
-                plan.interrupt(number, Cancel.into());
+                plan.interrupt(number, JobEvent::Cancel);
             }
             plan.groups.table[slot].pinned = false;
             plan.place(slot);

@@ -13,9 +13,8 @@ use crate::group::{Group, GroupLimits, Groups, Rank};
 use crate::id::{JobId, JobInfo};
 use crate::id_map::IdMap;
 use crate::job_shared::{AttemptResult, JobShared};
-use crate::mode::{FIFO_GROUP, Grouping, Mode};
 use crate::notification::{Labels, Listeners, Notification};
-use crate::state::{Cancel, Expire, Fail, JobEvent, JobState, Queue, Retry, Start, Succeed};
+use crate::state::{JobEvent, JobState};
 
 pub(crate) type Context = PlanContext<(JobId, Labels)>;
 
@@ -96,8 +95,12 @@ pub(crate) struct Setup {
     pub(crate) workers: usize,
     pub(crate) keep_history: usize,
     pub(crate) listeners: Listeners,
-    pub(crate) grouping: Grouping,
+    pub(crate) group_by: Option<Arc<GroupBy>>,
+    pub(crate) first_limits: Option<Arc<FirstLimits>>,
 }
+
+type GroupBy = dyn Fn(&Labels) -> String + Send + Sync;
+type FirstLimits = dyn Fn(&str) -> GroupLimits + Send + Sync;
 
 impl Entry {
     /// The wait after an attempt that has failed, or `None` if the job is not tried again.
@@ -116,23 +119,6 @@ impl Entry {
 }
 
 impl JobTable {
-    pub(crate) fn group_name<'a>(&self, name: &'a str) -> &'a str {
-        if self.setup.grouping.mode == Mode::Fifo { FIFO_GROUP } else { name }
-    }
-
-    pub(crate) fn find_group(&self, name: &str) -> Option<u32> {
-        self.groups.find(self.group_name(name))
-    }
-
-    pub(crate) fn open_group(
-        &mut self,
-        name: &str,
-        found: Option<u32>,
-        limits: GroupLimits,
-    ) -> u32 {
-        self.groups.open(self.group_name(name), found, limits)
-    }
-
     /// Changes the scheduler's counters and a group's alike.
     #[inline]
     pub(crate) fn count(&mut self, group: u32, change: impl Fn(&mut Stats)) {
@@ -184,7 +170,7 @@ impl JobTable {
             (stats.accepted, stats.pending) = (stats.accepted + 1, stats.pending + 1)
         });
         self.place(group);
-        self.fire(number, Queue.into());
+        self.fire(number, JobEvent::Queue);
     }
 
     fn set_timer(
@@ -201,11 +187,11 @@ impl JobTable {
         self.jobs.get_mut(number).expect(UNDER_WAY)
     }
 
-    /// Follows an arc of the table of states, if there is one, and records the change.
+    /// Follows an arc of [`JobState::after`], if there is one, and records the change.
     fn fire(&mut self, number: u64, event: JobEvent) -> bool {
         let entry = self.jobs.get_mut(number).expect(UNDER_WAY);
         let from = entry.state;
-        let Some(to) = from.after(&event) else { return false };
+        let Some(to) = from.after(event) else { return false };
         entry.state = to;
         if from == JobState::WaitForRetry || to == JobState::WaitForRetry {
             let backing_off = &mut self.groups.table[entry.group].backing_off;
@@ -267,7 +253,7 @@ impl JobTable {
             let (group, waited) = (entry.group, cx.now() - entry.since);
             self.count(group, |stats| stats.waiting.record(waited));
         }
-        self.fire(number, Start.into());
+        self.fire(number, JobEvent::Start);
         let timer = self.set_timer(number, timeout, cx);
         let entry = self.entry(number);
         entry.timer = timer;
@@ -307,11 +293,11 @@ impl JobTable {
         }
         self.groups.table[group].running -= 1;
         let event = match result {
-            _ if is_unfinished => Cancel.into(),
-            _ if is_late => Expire.into(),
-            AttemptResult::Succeeded => Succeed.into(),
-            _ if backoff.is_some() => Retry.into(),
-            _ => Fail.into(),
+            _ if is_unfinished => JobEvent::Cancel,
+            _ if is_late => JobEvent::Expire,
+            AttemptResult::Succeeded => JobEvent::Succeed,
+            _ if backoff.is_some() => JobEvent::Retry,
+            _ => JobEvent::Fail,
         };
         self.fire(number, event);
         let has_ended = self.entry(number).state.is_final();
@@ -367,7 +353,7 @@ impl JobTable {
     pub(crate) fn leave_unfinished(&mut self, number: u64) {
         let shared = &self.jobs[number].shared;
         shared.is_unfinished.fetch_or(!shared.state().is_final(), SeqCst);
-        self.interrupt(number, Cancel.into());
+        self.interrupt(number, JobEvent::Cancel);
     }
 
     /// Ends the backoffs and enforces the timeouts that are due.
@@ -377,14 +363,14 @@ impl JobTable {
             let Some((_, number)) = self.timers.pop_due(Time::NEVER) else { break };
             match self.entry(number).state {
                 JobState::WaitForRetry => self.requeue(number, cx),
-                _ => _ = self.interrupt(number, Expire.into()),
+                _ => _ = self.interrupt(number, JobEvent::Expire),
             }
         }
     }
 
     pub(crate) fn requeue(&mut self, number: u64, cx: &mut Context) {
         self.entry(number).since = cx.now();
-        self.fire(number, Queue.into());
+        self.fire(number, JobEvent::Queue);
         self.file(number);
     }
 

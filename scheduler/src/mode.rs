@@ -1,13 +1,7 @@
 //! How jobs are put in groups.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
-
-use crate::group::GroupLimits;
-
-pub(crate) const FIFO_GROUP: &str = "FIFO";
 
 /// How a scheduler groups its jobs. It parses from `FIFO` and `PARA`, in any letter case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,14 +42,3 @@ impl<'de> serde::Deserialize<'de> for Mode {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown mode {0:?}: the modes are FIFO and PARA")]
 pub struct UnknownMode(String);
-
-type GroupBy = dyn Fn(&BTreeMap<String, String>) -> String + Send + Sync;
-type FirstLimits = dyn Fn(&str) -> GroupLimits + Send + Sync;
-
-/// The functions are cloned out of the lock and called on the submitter's thread.
-#[derive(Clone, Default)]
-pub(crate) struct Grouping {
-    pub(crate) mode: Mode,
-    pub(crate) group_by: Option<Arc<GroupBy>>,
-    pub(crate) limits: Option<Arc<FirstLimits>>,
-}

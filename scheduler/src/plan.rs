@@ -215,14 +215,14 @@ impl Plan for JobTable {
         if cx.stage() >= Stage::Closed {
             // The workers have gone, so the caller tells the listeners what is left.
             (self.stage, self.groups.changes) = (Stage::Closed, None);
-            let Setup { listeners, grouping, .. } = &mut self.setup;
+            let Setup { listeners, group_by, first_limits, .. } = &mut self.setup;
             let (told, path) = (listeners.clone(), cx.path().to_owned());
             let notifications = mem::take(&mut self.notifications).into_iter();
             cx.later(move || catch_panic(|| notifications.for_each(|one| told.notify(one, &path))));
             cx.drop_later(listeners.on_job.take());
             cx.drop_later(listeners.on_group.take());
-            cx.drop_later(grouping.group_by.take());
-            cx.drop_later(grouping.limits.take());
+            cx.drop_later(group_by.take());
+            cx.drop_later(first_limits.take());
         }
     }
 

@@ -46,7 +46,7 @@ impl Scheduler {
         let config = Config::new(Settings::new(1 << 20, 1 << 20), ());
         let scheduler = Self(Engine::new(name, JobTable::default(), config.clone()));
         let setup = Setup { keep_history: 1000, ..Setup::default() };
-        SchedulerBuilder { scheduler, config, setup, idle_groups: 1024 }
+        SchedulerBuilder { scheduler, config, setup, mode: Mode::default(), idle_groups: 1024 }
     }
 
     /// A handle to submit jobs with.
@@ -73,6 +73,7 @@ pub struct SchedulerBuilder {
     config: Config<JobTable>,
     #[derive_where(skip)]
     setup: Setup,
+    mode: Mode,
     idle_groups: usize,
 }
 
@@ -85,7 +86,7 @@ impl SchedulerBuilder {
 
     /// One group, or one for each name, which is the default.
     pub fn mode(mut self, mode: Mode) -> Self {
-        self.setup.grouping.mode = mode;
+        self.mode = mode;
         self
     }
 
@@ -96,7 +97,7 @@ impl SchedulerBuilder {
         mut self,
         factory: impl Fn(&str) -> GroupLimits + Send + Sync + 'static,
     ) -> Self {
-        self.setup.grouping.limits = Some(Arc::new(factory));
+        self.setup.first_limits = Some(Arc::new(factory));
         self
     }
 
@@ -106,7 +107,7 @@ impl SchedulerBuilder {
         mut self,
         name: impl Fn(&BTreeMap<String, String>) -> String + Send + Sync + 'static,
     ) -> Self {
-        self.setup.grouping.group_by = Some(Arc::new(name));
+        self.setup.group_by = Some(Arc::new(name));
         self
     }
 
@@ -214,7 +215,7 @@ impl SchedulerBuilder {
     fn configure(&self) {
         self.scheduler.0.configure(self.config.clone());
         let _earlier = self.scheduler.0.handle().update(|table, _| {
-            table.groups.keep_idle = self.idle_groups;
+            (table.groups.mode, table.groups.keep_idle) = (self.mode, self.idle_groups);
             table.groups.changes = self.setup.listeners.on_group.as_ref().map(|_| Vec::new());
             let workers = self.config.settings.workers;
             mem::replace(&mut table.setup, Setup { workers, ..self.setup.clone() })

@@ -1,6 +1,4 @@
-use std::sync::LazyLock;
-
-use creel_state::{Event, Table, events, states};
+use creel_state::states;
 
 states! {
     /// Where a job is in its life. It ends in exactly one of the last four states, and stays there.
@@ -32,36 +30,30 @@ impl JobState {
         self as u8 >= Self::Succeeded as u8
     }
 
-    /// Where the table leads. It has no hooks, so a job needs no machine.
+    /// Where an event leads, if it has an arc from this state.
     #[inline]
-    pub(crate) fn after(self, event: &JobEvent) -> Option<Self> {
-        TABLE.targets(self, event.kind()).first().copied()
+    pub(crate) fn after(self, event: JobEvent) -> Option<Self> {
+        use {JobEvent::*, JobState::*};
+        Some(match (self, event) {
+            (Inited | WaitForRetry, Queue) => Scheduled,
+            (Scheduled, Start) => Running,
+            (Running, Retry) => WaitForRetry,
+            (Running, Succeed) => Succeeded,
+            (Running, Fail) => Failed,
+            (Scheduled | Running | WaitForRetry, Cancel) => Cancelled,
+            (Scheduled | Running, Expire) => TimedOut,
+            _ => return None,
+        })
     }
 }
 
-pub(crate) struct Queue;
-pub(crate) struct Start;
-pub(crate) struct Retry;
-pub(crate) struct Succeed;
-pub(crate) struct Fail;
-pub(crate) struct Cancel;
-pub(crate) struct Expire;
-
-events! {
-    pub(crate) enum JobEvent { Queue, Start, Retry, Succeed, Fail, Cancel, Expire }
+#[derive(Clone, Copy)]
+pub(crate) enum JobEvent {
+    Queue,
+    Start,
+    Retry,
+    Succeed,
+    Fail,
+    Cancel,
+    Expire,
 }
-
-static TABLE: LazyLock<Table<JobState, JobEvent>> = LazyLock::new(|| {
-    use JobState::*;
-    Table::builder(Inited)
-        .arc::<Queue>([Inited, WaitForRetry], Scheduled)
-        .arc::<Start>(Scheduled, Running)
-        .arc::<Retry>(Running, WaitForRetry)
-        .arc::<Succeed>(Running, Succeeded)
-        .arc::<Fail>(Running, Failed)
-        .arc::<Cancel>([Scheduled, Running, WaitForRetry], Cancelled)
-        .arc::<Expire>([Scheduled, Running], TimedOut)
-        .finals([Succeeded, Failed, Cancelled, TimedOut])
-        .build()
-        .expect("the table of job states is sound")
-});

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use creel_engine::{TrackedWork, WorkTracker};
+use creel_engine::{WorkTracker, track_work};
 
 use crate::check::Check;
 use crate::error::{Phase, ServiceError};
@@ -47,7 +47,7 @@ impl ServiceContext {
     /// Adds a child with this name that counts the service's own work, such as requests that its
     /// threads are serving. The status then shows that work, and a stop waits for it.
     pub fn work_tracker(&self, name: &str) -> Result<WorkTracker, ServiceError> {
-        let (service, tracker) = TrackedWork::new(name);
+        let (tracker, service) = track_work(name);
         self.add_child(service).map(|_| tracker)
     }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use creel_engine::{Engine, EngineRef, LifeCycle, Plan, TrackedWork};
+use creel_engine::{Engine, EngineRef, Executor, LifeCycle, Owned, Plan};
 
 use crate::context::ServiceContext;
 use crate::deadlines::Deadlines;
@@ -134,9 +134,9 @@ impl<P: Plan> Service for Engine<P> {
     }
 }
 
-impl Service for TrackedWork {
+impl<E: Executor> Service for Owned<E> {
     fn name(&self) -> &str {
-        TrackedWork::name(self)
+        self.parts().identity.name()
     }
 
     fn engine(&self) -> Option<EngineRef> {

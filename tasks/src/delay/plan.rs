@@ -80,10 +80,7 @@ impl<K: Key, T: Send + 'static> Schedule<K, T> {
             let newer = self.take_cause(slot);
             [cause, newer].into_iter().for_each(|cause| self.note_cause(slot, cause));
             let until = (cx.now() + backoff).min(self.horizon.unwrap_or(Time::NEVER));
-            match catch_panic(|| self.put_back(slot, task, until, cx)) {
-                Ok(replaced) => cx.drop_later(replaced),
-                Err(panic) => cx.later(|| Err(panic.context("a merge"))),
-            }
+            self.back_off(slot, task, until, cx);
         }
         cx.drop_later(key);
     }
@@ -211,12 +208,7 @@ impl<K: Key, T: Send + 'static> Plan for Schedule<K, T> {
             Some((task, _)) if self.entries[slot].cancelled || self.horizon.is_some() => {
                 cx.drop_later(task)
             }
-            Some((task, delay)) => {
-                match catch_panic(|| self.repeat(slot, task, cx.now() + delay, cx)) {
-                    Ok(replaced) => replaced.into_iter().for_each(|task| cx.drop_later(task)),
-                    Err(panic) => cx.later(|| Err(panic.context("a merge"))),
-                }
-            }
+            Some((task, delay)) => self.repeat(slot, task, cx.now() + delay, cx),
             None => {}
         }
         match self.entries[slot].task {

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Cause, RetryPolicy, Time};
+use creel_core::{Cause, RetryPolicy, Time, catch_panic};
 use creel_engine::{KeyHash, KeyTable, PlanContext, Timetable};
 use derive_where::derive_where;
 use foldhash::HashMap;
@@ -50,13 +50,13 @@ pub(super) struct Schedule<K, T> {
     pub(super) paused: bool,
     /// Set by the stop. Tasks that are due by then run now, and later ones not at all.
     pub(super) horizon: Option<Time>,
-    /// What added each slot's task, while a tracer is set.
+    /// What added each slot's task, for the few that are recorded or have a span.
     pub(super) causes: HashMap<u32, Cause>,
     pub(super) rules: Rules<K, T>,
     pub(super) processors: KeyTable<K, Processor<K, T>>,
 }
 
-impl<K, T> Schedule<K, T> {
+impl<K, T: Send + 'static> Schedule<K, T> {
     pub(super) fn processor_of(
         &self,
         hash: KeyHash,
@@ -187,40 +187,35 @@ impl<K, T> Schedule<K, T> {
         (self.entries.is_queued(slot).then(|| self.entries.remove(slot).0), task)
     }
 
-    /// Puts a task that has succeeded back as the older side, to run again at `due` or with a newer one.
-    /// Returns a task that is replaced.
-    pub(super) fn repeat(
-        &mut self,
-        slot: u32,
-        task: T,
-        due: Time,
-        cx: &mut Context<K, T>,
-    ) -> Option<T> {
+    /// Puts a task that has succeeded back, to run again at `due` or with a newer one.
+    pub(super) fn repeat(&mut self, slot: u32, task: T, due: Time, cx: &mut Context<K, T>) {
         cx.count_accepted(1);
-        let newer = self.entries[slot].task.take();
-        let (earlier, entry) = (self.entries.due(slot), &mut self.entries[slot]);
-        (entry.is_repeat, entry.limit) =
-            (newer.is_none(), if newer.is_none() { due } else { entry.limit });
-        self.entries.set_due(slot, if newer.is_none() { due } else { due.min(earlier) });
-        let older = self.entries[slot].task.insert(task);
-        cx.count_merged(newer.is_some().into());
-        merge(&mut self.rules.merge, older, newer?)
+        let (newer_due, entry) = (self.entries.due(slot), &mut self.entries[slot]);
+        entry.is_repeat = entry.task.is_none();
+        if entry.is_repeat {
+            entry.limit = due;
+        }
+        let due = if entry.is_repeat { due } else { due.min(newer_due) };
+        self.put_back(slot, task, due, cx);
     }
 
-    /// Puts a failed task back as the older side. Returns a task that is replaced.
-    pub(super) fn put_back(
-        &mut self,
-        slot: u32,
-        task: T,
-        until: Time,
-        cx: &mut Context<K, T>,
-    ) -> Option<T> {
-        let newer = self.entries[slot].task.take();
-        let debounced = newer.as_ref().and(self.rules.debounce).map(|_| self.entries.due(slot));
-        self.entries.set_due(slot, until.max(debounced.unwrap_or_default()));
-        let older = self.entries[slot].task.insert(task);
-        cx.count_merged(newer.is_some().into());
-        merge(&mut self.rules.merge, older, newer?)
+    /// Puts a failed task back, to run `until` at the earliest.
+    pub(super) fn back_off(&mut self, slot: u32, task: T, until: Time, cx: &mut Context<K, T>) {
+        let is_debounced = self.entries[slot].task.is_some() && self.rules.debounce.is_some();
+        let due = if is_debounced { until.max(self.entries.due(slot)) } else { until };
+        self.put_back(slot, task, due, cx);
+    }
+
+    /// A task that has been added during the run merges into `task`.
+    fn put_back(&mut self, slot: u32, task: T, due: Time, cx: &mut Context<K, T>) {
+        self.entries.set_due(slot, due);
+        let pending = &mut self.entries[slot].task;
+        let (Some(newer), Some(older)) = (pending.replace(task), pending) else { return };
+        cx.count_merged(1);
+        match catch_panic(|| merge(&mut self.rules.merge, older, newer)) {
+            Ok(replaced) => cx.drop_later(replaced),
+            Err(panic) => cx.later(|| Err(panic.context("a merge"))),
+        }
     }
 }
 
