@@ -32,7 +32,7 @@ impl Health {
         let stuck = |node: Arc<Node>| {
             let engine = node.engine().filter(|engine| engine.runs_handlers());
             let calls =
-                engine.into_iter().flat_map(|own| own.running_for(node.deadlines.stuck_after));
+                engine.into_iter().flat_map(|own| own.running_for(node.deadlines().stuck_after));
             calls.map(|call| reason(&node, format!("is stuck in {call}"))).collect::<Vec<_>>()
         };
         Self { reasons: member.notable().into_iter().flat_map(stuck).collect() }

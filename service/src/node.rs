@@ -43,7 +43,8 @@ pub(crate) trait Requests: Send + Sync {
 
 pub(crate) struct Node {
     pub(crate) name: Arc<str>,
-    pub(crate) deadlines: EffectiveDeadlines,
+    /// Few services set any.
+    own_deadlines: Option<Box<Deadlines>>,
     pub(crate) family: Arc<Family>,
     /// Whether `Record::stop` is set, for threads that must not lock.
     is_stopping: AtomicBool,
@@ -303,7 +304,7 @@ impl Family {
             root: Arc::downgrade(&parent.root()),
             prefix: parent.path() + "/",
             depth: parent.family.depth + 1,
-            deadlines: parent.deadlines,
+            deadlines: parent.deadlines(),
         })
     }
 }
@@ -326,13 +327,18 @@ impl Node {
             last_operation: None,
             extras: None,
         });
-        let deadlines = family.deadlines.changed_by(own_deadlines);
+        let own_deadlines =
+            (own_deadlines != Deadlines::default()).then(|| Box::new(own_deadlines));
         let (is_stopping, budget, spawning, place) = Default::default();
-        Arc::new(Node { name, deadlines, family, is_stopping, budget, record, spawning, place })
+        Arc::new(Node { name, own_deadlines, family, is_stopping, budget, record, spawning, place })
     }
 
     pub(crate) fn runtime(&self) -> &Arc<Runtime> {
         &self.family.runtime
+    }
+
+    pub(crate) fn deadlines(&self) -> EffectiveDeadlines {
+        self.family.deadlines.changed_by(self.own_deadlines.as_deref().copied().unwrap_or_default())
     }
 
     pub(crate) fn path(&self) -> String {
@@ -426,7 +432,7 @@ impl Node {
         if let Some(earlier) = self.budget() {
             return above.into_iter().for_each(|above| earlier.set_parent(above));
         }
-        let EffectiveDeadlines { stop: total, sets_stop, .. } = self.deadlines;
+        let EffectiveDeadlines { stop: total, sets_stop, .. } = self.deadlines();
         let budget = above.filter(|_| !sets_stop).cloned().unwrap_or_else(|| {
             let own = Budget::new(total, !sets_stop, now);
             above.into_iter().for_each(|above| own.set_parent(above));

@@ -61,9 +61,9 @@ impl StepRun<'_> {
             // The wait for idle calls no user code, and keeps its own deadlines.
             Phase::Idle => Duration::MAX,
             Phase::Init | Phase::Start | Phase::Reload => {
-                self.node.deadlines.start.min(share.unwrap_or(Duration::MAX))
+                self.node.deadlines().start.min(share.unwrap_or(Duration::MAX))
             }
-            _ => share.unwrap_or(self.node.deadlines.stop),
+            _ => share.unwrap_or(self.node.deadlines().stop),
         };
         let (node, since, deadline) = (self.node.clone(), self.now, self.now + allowed);
         let step = RunningStep { node, phase, since, allowed, deadline, is_logged_as_slow: false };

@@ -24,30 +24,29 @@ const LOGGER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Lays out a stop. Within each part, services come in the reverse of their order of starting.
 pub(crate) fn plan_stop(run: &mut StepRun<'_>) {
-    let (top, mut engines, mut stops) = (run.node, Vec::new(), Steps::new());
-    let mut observers = Steps::new();
-    lay_out(top, &mut stops, &mut |node, record, steps| {
+    let (top, mut engines, mut observers) = (run.node, Vec::new(), Steps::new());
+    let mut layout = Layout::default();
+    lay_out(top, &mut layout, &mut |node, record, Layout { drains, stops }| {
         let extras = record.extras.as_ref();
+        if extras.is_some_and(|own| own.supervision.is_some()) {
+            drains.push_back((node.clone(), Step::ReleaseHeld));
+        }
+        if record.state == ServiceState::Started {
+            drains.push_back((node.clone(), Step::Drain));
+        }
+        if record.engine().is_some() {
+            stops.push_back((node.clone(), Step::AwaitIdle(IdleWait::to_close(node))));
+            stops.push_back((node.clone(), Step::Close));
+            engines.push(node.clone());
+        }
+        stops.push_back((node.clone(), Step::Stop));
         if extras.is_some_and(|own| own.observer.is_some() || own.start_observer.is_some()) {
             observers.push_back((node.clone(), Step::EndObserver));
         }
-        if record.engine().is_some() {
-            steps.push_back((node.clone(), Step::AwaitIdle(IdleWait::to_close(node))));
-            steps.push_back((node.clone(), Step::Close));
-            engines.push(node.clone());
-        }
-        steps.push_back((node.clone(), Step::Stop));
     });
     let await_idle = || (top.clone(), Step::AwaitIdle(IdleWait::for_all(top, &engines)));
     let steps = &mut run.own_operation().steps;
-    lay_out(top, steps, &mut |node, record, steps| {
-        if record.extras.as_ref().is_some_and(|extras| extras.supervision.is_some()) {
-            steps.push_back((node.clone(), Step::ReleaseHeld));
-        }
-        if record.state == ServiceState::Started {
-            steps.push_back((node.clone(), Step::Drain));
-        }
-    });
+    steps.append(&mut layout.drains);
     steps.extend(engines.iter().map(|node| (node.clone(), Step::RefuseOutsiders)));
     steps.push_back((top.clone(), Step::CloseTenancies));
     steps.push_back(await_idle());
@@ -55,33 +54,42 @@ pub(crate) fn plan_stop(run: &mut StepRun<'_>) {
     // `on_unfinished` may give work to another engine, so a second wait follows the hand-over.
     steps.push_back(await_idle());
     steps.push_back((top.clone(), Step::RevokeTenancies));
-    steps.append(&mut stops);
+    steps.append(&mut layout.stops);
     steps.append(&mut observers);
     steps.push_back((top.clone(), Step::AfterStop));
+}
+
+/// The two parts of a stop that go through the services one by one.
+#[derive(Default)]
+struct Layout {
+    drains: Steps,
+    stops: Steps,
 }
 
 /// Adds the steps that `own_steps` gives each service that has yet to stop: the children's in reverse
 /// order or side by side, and then the parent's.
 fn lay_out(
     node: &Arc<Node>,
-    steps: &mut Steps,
-    own_steps: &mut impl FnMut(&Arc<Node>, &Record, &mut Steps),
+    layout: &mut Layout,
+    own_steps: &mut impl FnMut(&Arc<Node>, &Record, &mut Layout),
 ) {
     let mut record = node.record.lock();
     let (children, forks) = record.children_and_forks();
     if !children.is_empty() {
         drop(record);
-        let mut branches = Vec::new();
+        let (mut drains, mut stops) = (Vec::new(), Vec::new());
         for child in children.into_iter().rev() {
-            let mut branch = Steps::new();
-            lay_out(&child, if forks { &mut branch } else { steps }, own_steps);
-            branches.extend((!branch.is_empty()).then_some((child, branch)));
+            let mut branch = Layout::default();
+            lay_out(&child, if forks { &mut branch } else { layout }, own_steps);
+            drains.extend((!branch.drains.is_empty()).then(|| (child.clone(), branch.drains)));
+            stops.extend((!branch.stops.is_empty()).then_some((child, branch.stops)));
         }
-        steps.extend((!branches.is_empty()).then(|| (node.clone(), Step::Fork(branches))));
+        layout.drains.extend((!drains.is_empty()).then(|| (node.clone(), Step::Fork(drains))));
+        layout.stops.extend((!stops.is_empty()).then(|| (node.clone(), Step::Fork(stops))));
         record = node.record.lock();
     }
     if record.life < Life::Stopping {
-        own_steps(node, &record, steps);
+        own_steps(node, &record, layout);
     }
 }
 
