@@ -16,6 +16,8 @@ pub struct DeadlineQueue<T> {
     /// All the others.
     sorted: BTreeMap<DeadlineKey, T>,
     inserted: u64,
+    /// That of the first entry, which engines ask for after each change.
+    next_time: Option<Time>,
 }
 
 /// Names one entry of a [`DeadlineQueue`]. It is never reused.
@@ -46,6 +48,7 @@ impl<T> DeadlineQueue<T> {
     /// Adds a value at a place from [`reserve`](Self::reserve).
     #[inline]
     pub fn insert_reserved(&mut self, key: DeadlineKey, value: T) {
+        self.next_time = Some(self.next_time().min(key.0));
         if self.in_order.back().is_none_or(|(last, _)| *last < key) {
             self.in_order.push_back((key, Some(value)));
         } else {
@@ -63,7 +66,10 @@ impl<T> DeadlineQueue<T> {
     #[inline]
     pub fn remove(&mut self, key: DeadlineKey) -> Option<T> {
         let place = self.in_order.binary_search_by_key(&key, |(key, _)| *key).ok();
-        place.and_then(|place| self.remove_at(place)).or_else(|| self.sorted.remove(&key))
+        let value =
+            place.and_then(|place| self.remove_at(place)).or_else(|| self.sorted.remove(&key));
+        self.next_time = self.first().map(|(key, _)| key.0);
+        value
     }
 
     #[inline]
@@ -96,17 +102,19 @@ impl<T> DeadlineQueue<T> {
     /// The earliest deadline, or [`Time::NEVER`].
     #[inline]
     pub fn next_time(&self) -> Time {
-        self.first().map_or(Time::NEVER, |(key, _)| key.time())
+        self.next_time.unwrap_or(Time::NEVER)
     }
 
     /// Removes the earliest entry if it is due at `now`. Everything is due at [`Time::NEVER`].
     #[inline]
     pub fn pop_due(&mut self, now: Time) -> Option<(DeadlineKey, T)> {
         let (key, _) = self.first().filter(|(key, _)| key.time() <= now)?;
-        match self.in_order.front() {
+        let entry = match self.in_order.front() {
             Some((first, _)) if *first == key => Some((key, self.remove_at(0)?)),
             _ => self.sorted.pop_first(),
-        }
+        };
+        self.next_time = self.first().map(|(key, _)| key.0);
+        entry
     }
 
     /// Removes the entry that has `skip` others before it.

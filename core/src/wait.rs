@@ -15,6 +15,7 @@ use crate::role::Role;
 use crate::runtime::Runtime;
 use crate::signal::Signal;
 use crate::sync::{Instant, as_task};
+use crate::time::Time;
 
 /// Who waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,13 +30,13 @@ impl Waiter {
     /// The calling thread, for as long as it takes.
     pub const THREAD: Waiter = Waiter::Thread(Duration::MAX);
 
-    /// The same waiter, once it has waited for `elapsed`.
-    #[must_use]
-    pub fn after(self, elapsed: Duration) -> Waiter {
-        match self {
-            Self::Thread(timeout) => Self::Thread(timeout.saturating_sub(elapsed)),
-            Self::Task => Self::Task,
-        }
+    /// For a call that waits several times: gives this waiter with what is left of its timeout on the `clock`.
+    pub fn counting_down(self, clock: impl Fn() -> Time) -> impl Fn() -> Waiter {
+        let end = match self {
+            Self::Thread(timeout) if timeout != Duration::MAX => clock() + timeout,
+            _ => Time::NEVER,
+        };
+        move || if end == Time::NEVER { self } else { Self::Thread(end - clock()) }
     }
 
     /// Who is blocked by the wait, if others can depend on it. A task does not block its thread.
@@ -84,7 +85,8 @@ pub fn wait_until<T>(
         })?;
         return Ok(answer.expect("the wait ends with an answer"));
     }
-    let deadline = Instant::now().checked_add(timeout);
+    let deadline =
+        (timeout != Duration::MAX).then(|| Instant::now().checked_add(timeout)).flatten();
     let mut watch = signal.watch();
     loop {
         if let Some(answer) = look() {

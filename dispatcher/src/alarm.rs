@@ -10,8 +10,8 @@ use crate::queue::Lanes;
 /// One timer, with the function that gives its event.
 pub(crate) struct Alarm<S: ?Sized = dyn Source> {
     pub(crate) route: u32,
-    /// `None` for a timer that fires once.
-    pub(crate) period: Option<Duration>,
+    /// `None` for a timer that fires once, which the box keeps small.
+    pub(crate) period: Option<Box<Duration>>,
     pub(crate) cause: Cause,
     pub(crate) source: S,
 }

@@ -379,7 +379,7 @@ impl Consumer {
                 false => self.cancel_event(alarm.route),
             }
         }
-        if let Some(period) = alarm.period {
+        if let Some(&period) = alarm.period.as_deref() {
             alarm.cause = alarm.cause.without_span();
             self.set_next_beat(id, time, period, alarm);
         }

@@ -8,7 +8,7 @@ use foldhash::fast::FixedState;
 
 use crate::control::{CONTROL, Control};
 
-const SLOTS: usize = 256;
+const SLOTS: usize = 512;
 
 /// The routes of the types that have a handler.
 #[derive(Clone)]

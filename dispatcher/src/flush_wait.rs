@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use creel_core::sync::Ordering::SeqCst;
-use creel_core::{Awaited, Needs, WaitError, Waiter};
+use creel_core::{Awaited, Needs, Time, WaitError, Waiter};
 use creel_engine::Parts;
 
 use crate::control::{BATCH_END, CONTROL, Control};
@@ -14,21 +14,20 @@ pub(crate) async fn flush(shared: &Arc<Shared>, waiter: Waiter) -> Result<(), Wa
     let Parts { life, gate, .. } = &shared.parts;
     gate.may_wait_for_all()?;
     shared.release_to_caller();
-    let (began, skipped_before) = (life.now(), shared.inbox.lock().skipped);
+    let (waiter, skipped_before) = (waiter.counting_down(|| life.now()), shared.skipped.get());
     loop {
-        wait_for_queue(shared, waiter.after(life.now() - began)).await?;
-        let ever_held = {
-            let inbox = shared.inbox.lock();
-            // Events that were skipped earlier count only if a failed handler is stopping the dispatcher.
-            if inbox.skipped > if life.is_stopping() { 0 } else { skipped_before } {
-                return Err(WaitError::Stopped);
-            } else if inbox.holds.len == 0 {
-                return Ok(());
-            }
-            inbox.holds.ever_held
+        wait_for_queue(shared, waiter()).await?;
+        // Events that were skipped earlier count only if a failed handler is stopping the dispatcher.
+        let skipped = shared.skipped.get();
+        if skipped > skipped_before || (skipped > 0 && life.is_stopping()) {
+            return Err(WaitError::Stopped);
+        }
+        let ever_held = match &shared.inbox.lock().holds {
+            holds if holds.len == 0 => return Ok(()),
+            holds => holds.ever_held,
         };
         // The next round waits for the follow-ups of the held events.
-        wait_for_held(shared, ever_held, waiter.after(life.now() - began)).await?;
+        wait_for_held(shared, ever_held, waiter()).await?;
     }
 }
 
@@ -39,20 +38,18 @@ fn what(shared: &Shared) -> String {
 /// Waits until the consumer has come past the events so far and their follow-ups.
 async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError> {
     let Parts { life, gate, .. } = &shared.parts;
-    let outcome = |inbox: &Inbox, is_over: bool| match is_over
-        || (shared.is_empty(inbox) && !inbox.has_handed_over)
-    {
+    let outcome = |inbox: &Inbox| match shared.is_empty(inbox) && !inbox.has_handed_over {
         true => Some(Ok(())),
         false => life.is_halted().then_some(Err(WaitError::Stopped)),
     };
     let is_over = {
         let mut inbox = shared.inbox.lock();
-        if life.is_started() && !life.is_halted() {
+        if inbox.next_time() != Time::NEVER && life.is_started() && !life.is_halted() {
             inbox.queue_due_timers(life.now(), usize::MAX);
         }
         // The hook for the end of a batch may be yet to run.
         let has_batch_hook = inbox.routes[BATCH_END as usize].handlers > 0 && !life.is_halted();
-        if let Some(outcome) = outcome(&inbox, false).filter(|_| !has_batch_hook) {
+        if let Some(outcome) = outcome(&inbox).filter(|_| !has_batch_hook) {
             return outcome;
         }
         if has_batch_hook {
@@ -74,9 +71,9 @@ async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError
         };
         Awaited { what: what(shared), needs: Box::new(needs) }
     };
-    gate.wait(&life.changed, waiter, awaited, || {
-        let is_over = is_over.load(SeqCst);
-        (is_over || life.is_halted()).then(|| outcome(&shared.inbox.lock(), is_over))?
+    gate.wait(&life.changed, waiter, awaited, || match is_over.load(SeqCst) {
+        true => Some(Ok(())),
+        false => life.is_halted().then(|| outcome(&shared.inbox.lock()))?,
     })
     .await?
 }

@@ -88,8 +88,6 @@ pub(crate) struct Inbox {
     pub(crate) taken_back: usize,
     /// A halted dispatcher has handed events over.
     pub(crate) has_handed_over: bool,
-    /// How many events have come up whose handler had failed or was gone.
-    pub(crate) skipped: u64,
     pub(crate) unfinished_machines: u64,
 }
 

@@ -140,7 +140,7 @@ impl DispatcherHandle {
             Arc::new(Slot { answer: Mutex::new(Answer::Awaited), changed: Signal::default() });
         let (request, _listening) =
             (Request { query, asker: Asker(slot.clone()) }, Asker(slot.clone()));
-        let began = (waiter != Waiter::Task).then(|| parts.life.now());
+        let waiter_now = waiter.counting_down(|| parts.life.now());
         // Once the handlers have had the request, any thread may hold it, and reply.
         let delivered = waiter.party().map(|_| Arc::new(AtomicBool::new(false)));
         match (waiter, &delivered) {
@@ -174,9 +174,10 @@ impl DispatcherHandle {
             let what = format!("a reply from `{}`", parts.identity.path());
             Awaited { what, needs: Box::new(needs) }
         };
-        let waiter = began.map_or(waiter, |began| waiter.after(parts.life.now() - began));
-        let waited =
-            parts.gate.wait(&slot, waiter, awaited, || (!slot.is_awaited()).then_some(())).await;
+        let waited = parts
+            .gate
+            .wait(&slot, waiter_now(), awaited, || (!slot.is_awaited()).then_some(()))
+            .await;
         let answer = mem::replace(&mut *slot.answer.lock(), Answer::Over);
         match answer {
             Answer::Given(answer) => Ok(answer),

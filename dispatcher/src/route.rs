@@ -228,7 +228,7 @@ impl<E: Send + 'static, H: EventHandler<E>> TypedRoute<E, H> {
         let callbacks = {
             let mut inbox = shared.inbox.lock();
             inbox.routes[route as usize].reported += 1;
-            inbox.skipped += 1;
+            shared.skipped.raise();
             inbox.on_unfinished.clone()
         };
         if callbacks.events.get(TypeId::of::<E>()).is_none() {

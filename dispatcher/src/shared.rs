@@ -13,6 +13,7 @@ use creel_core::{Needs, Owner, Party, Reason, Refused, Role, short_type_name};
 use creel_engine::{EngineStatus, Parts};
 
 use crate::control::{CONTROL, Control};
+use crate::counters::Count;
 use crate::hold::HoldKey;
 use crate::inbox::{Inbox, RouteEntry};
 use crate::queue::Queue;
@@ -52,6 +53,8 @@ pub(crate) struct Shared {
     pub(crate) has_revoked: AtomicBool,
     /// The tenant of each handler that has one, by id. Nothing is called under this lock.
     pub(crate) tenants: Mutex<BTreeMap<u64, Arc<Tenant>>>,
+    /// How many events have come up whose handler had failed or was gone.
+    pub(crate) skipped: Count,
     pub(crate) progress: CachePadded<Progress>,
     /// Taken after `inbox`. No user code runs under this lock.
     pub(crate) backlog: CachePadded<BriefMutex<Backlog>>,
@@ -78,7 +81,7 @@ pub(crate) struct Backlog {
 impl Shared {
     pub(crate) fn new(parts: Parts, limits_bytes: bool) -> Self {
         let (inbox, wake) = (BriefMutex::new(Inbox::new()).into(), Condvar::new());
-        let (has_news, has_revoked, tenants, progress, backlog) = Default::default();
+        let (has_news, has_revoked, tenants, skipped, progress, backlog) = Default::default();
         Self {
             parts,
             limits_bytes,
@@ -90,6 +93,7 @@ impl Shared {
             has_news,
             has_revoked,
             tenants,
+            skipped,
             progress,
             backlog,
         }

@@ -14,6 +14,8 @@ use crate::shared::Shared;
 const LINGER: [u64; 3] = [2, 4, 8];
 /// So many events in one batch are a stream, which is likely to go on.
 const STREAM: usize = 256;
+/// The system adds some 50 µs to this.
+const NAP: Duration = Duration::from_micros(30);
 /// The capacity that holds what a stream brings during a nap.
 const ROOM_FOR_NAP: usize = 1 << 15;
 
@@ -99,12 +101,12 @@ fn linger(shared: &Shared) {
     nap_in_stream(shared);
 }
 
-/// Leaves the core to others for the shortest time that the system sleeps: to a thread whose flush has ended, or to a poster
+/// Leaves the core to others for a moment: to a thread whose flush has ended, or to a poster
 /// on the same core. No post ends a nap, so that poster is not interrupted for each event. False if there is too little room.
 fn nap_in_stream(shared: &Shared) -> bool {
     let has_room = shared.parts.gate.capacity() >= ROOM_FOR_NAP;
     if has_room {
-        nap(Duration::from_micros(1));
+        nap(NAP);
     }
     has_room
 }

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use creel_core::sync::lock_in_turn;
 use creel_core::{Cause, Reason, Refused};
 use creel_engine::Stage;
 
@@ -27,7 +28,7 @@ impl Timer {
     ) -> Result<Timer, Refused<T>> {
         let time = shared.parts.life.now() + delay;
         let (tenant, cause) = (current_tenant(shared), Cause::current());
-        let mut inbox = shared.inbox.lock();
+        let mut inbox = lock_in_turn(|| shared.inbox.try_lock(), || shared.inbox.lock());
         let has_room = inbox.timers.len() < shared.parts.gate.ceiling();
         let route = shared.route_for::<E>(&mut inbox);
         let route = match route.and_then(|route| has_room.then_some(route).ok_or(Reason::Ceiling)) {
@@ -37,7 +38,8 @@ impl Timer {
                 return Err(shared.refuse::<E, _>(reason, value));
             }
         };
-        let alarm = Box::new(Alarm { route, period, cause, source: source(value) });
+        let alarm =
+            Box::new(Alarm { route, period: period.map(Box::new), cause, source: source(value) });
         let mut id = TimerId::default();
         if tenant.as_ref().is_some_and(|tenant| tenant.is_revoked()) {
             let callbacks = inbox.on_unfinished.clone();

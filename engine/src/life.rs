@@ -146,7 +146,11 @@ impl Life {
     #[inline]
     pub fn stage(&self) -> Stage {
         use Stage::*;
-        [Open, Draining, Halted, Interrupted, Closed, Counted][usize::from(self.stage.load(SeqCst))]
+        const ALL: [Stage; 6] = [Open, Draining, Halted, Interrupted, Closed, Counted];
+        match self.stage.load(SeqCst) {
+            0 => Open,
+            later => ALL[usize::from(later)],
+        }
     }
 
     /// Whether the engine is to start no more work.
