@@ -16,17 +16,16 @@ pub(crate) async fn flush(shared: &Arc<Shared>, waiter: Waiter) -> Result<(), Wa
     shared.release_to_caller();
     let (waiter, skipped_before) = (waiter.counting_down(|| life.now()), shared.skipped.get());
     loop {
-        wait_for_queue(shared, waiter()).await?;
-        // Events that were skipped earlier count only if a failed handler is stopping the dispatcher.
+        let let_go_before = wait_for_queue(shared, waiter()).await?;
+        let ever_held = shared.inbox.lock().holds.ever_held;
         let skipped = shared.skipped.get();
+        // Events that were skipped earlier count only if a failed handler is stopping the dispatcher.
         if skipped > skipped_before || (skipped > 0 && life.is_stopping()) {
             return Err(WaitError::Stopped);
+        } else if ever_held == let_go_before {
+            return Ok(());
         }
-        let ever_held = match &shared.inbox.lock().holds {
-            holds if holds.len == 0 => return Ok(()),
-            holds => holds.ever_held,
-        };
-        // The next round waits for the follow-ups of the held events.
+        // The next round waits until the held events have been handled, and their follow-ups too.
         wait_for_held(shared, ever_held, waiter()).await?;
     }
 }
@@ -35,35 +34,37 @@ fn what(shared: &Shared) -> String {
     format!("a flush of `{}`", shared.parts.identity.path())
 }
 
-/// Waits until the consumer has come past the events so far and their follow-ups.
-async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError> {
+/// Waits until the consumer has come past the events so far and their follow-ups. Returns how many held events had
+/// been let go when the wait began, and so are among those.
+async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<u64, WaitError> {
     let Parts { life, gate, .. } = &shared.parts;
     let outcome = |inbox: &Inbox| match shared.is_empty(inbox) && !inbox.has_handed_over {
         true => Some(Ok(())),
         false => life.is_halted().then_some(Err(WaitError::Stopped)),
     };
-    let is_over = {
+    let (is_over, let_go) = {
         let mut inbox = shared.inbox.lock();
+        let let_go = inbox.holds.ever_held - inbox.holds.len as u64;
         if inbox.next_time() != Time::NEVER && life.is_started() && !life.is_halted() {
             inbox.queue_due_timers(life.now(), usize::MAX);
         }
         // The hook for the end of a batch may be yet to run.
         let has_batch_hook = inbox.routes[BATCH_END as usize].handlers > 0 && !life.is_halted();
         if let Some(outcome) = outcome(&inbox).filter(|_| !has_batch_hook) {
-            return outcome;
+            return outcome.map(|()| let_go);
         }
         if has_batch_hook {
             inbox.batch.push(CONTROL, Control::Mark(Arc::default()));
         }
         let is_over = inbox.begin_flush();
         shared.unlock_and_wake(inbox);
-        is_over
+        (is_over, let_go)
     };
-    scopeguard::defer! {
-    let mut inbox = shared.inbox.lock();
-    inbox.flushing -= 1;
-    inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &is_over));
-    }
+    let _flushing = scopeguard::guard((), |()| {
+        let mut inbox = shared.inbox.lock();
+        inbox.flushing -= 1;
+        inbox.flushes.retain(|(_, other)| !Arc::ptr_eq(other, &is_over));
+    });
     let awaited = || {
         let (is_over, life, needs) = (is_over.clone(), life.clone(), shared.consumer_needs());
         let needs = move || {
@@ -75,7 +76,8 @@ async fn wait_for_queue(shared: &Shared, waiter: Waiter) -> Result<(), WaitError
         true => Some(Ok(())),
         false => life.is_halted().then(|| outcome(&shared.inbox.lock()))?,
     })
-    .await?
+    .await??;
+    Ok(let_go)
 }
 
 /// Waits until the first `count` events that were ever held have been let go.

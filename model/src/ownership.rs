@@ -139,6 +139,17 @@ fn events_wait_in_order_for_the_successor_of_a_failed_child() {
 }
 
 #[test]
+fn a_flush_waits_for_the_last_held_event_while_the_successor_handles_it() {
+    check(|| {
+        let (rig, tree) = Rig::supervised(8)?;
+        [POISON, 1].into_iter().try_for_each(|n| rig.events.post(n))?;
+        rig.events.flush()?;
+        assert_eq!(rig.handled(), [POISON, 1]);
+        Ok(tree.stop()?)
+    });
+}
+
+#[test]
 fn a_successor_may_post_to_a_dispatcher_that_is_full_of_held_events() {
     check(|| {
         let (rig, root, mut term) = Rig::new(2);
