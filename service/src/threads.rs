@@ -60,6 +60,8 @@ pub(crate) fn spawn_for(
     let run = {
         let (node, name, body) = (node.clone(), name.clone(), body.clone());
         move || {
+            // A wait of this thread can be found in a cycle only once the thread is in the record.
+            drop(node.spawning.lock());
             let _role = role_for(&node, duty).enter();
             let body = body.lock().take();
             let Some(Err(mut error)) = body.map(catch) else { return };

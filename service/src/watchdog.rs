@@ -4,7 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use creel_core::{Duty, Facts, Role, Time, log_error, log_warn};
+use creel_core::{Duty, Facts, Role, Time, dispose_or_log, log_error, log_warn};
+use creel_engine::LifeCycle;
 
 use crate::agenda::Agenda;
 use crate::error::{Failure, Overrun, Phase};
@@ -82,7 +83,13 @@ fn watch(tree: &Arc<Tree>) {
         if let Some(engines) = engines {
             let engines = engines.iter().filter_map(|node| node.engine());
             let period = SAMPLE_EVERY + (now - next_sample).min(LONGEST_ROUND);
-            runtime.sample(|| engines.filter(|engine| engine.sample(period)).count() > 0);
+            let wants_more = |engine: LifeCycle| {
+                let wants_more = engine.sample(period);
+                // The engine may have stopped meanwhile, and left this as the last reference to a user's plan.
+                dispose_or_log(engine);
+                wants_more
+            };
+            runtime.sample(|| engines.map(wants_more).fold(false, |any, own| any | own));
             next_sample = Time::NEVER;
             // A step that has begun during the sample has counted on one more round.
             continue;

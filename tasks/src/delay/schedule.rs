@@ -213,7 +213,8 @@ impl<K, T: Send + 'static> Schedule<K, T> {
         let (Some(newer), Some(older)) = (pending.replace(task), pending) else { return };
         cx.count_merged(1);
         match catch_panic(|| merge(&mut self.rules.merge, older, newer)) {
-            Ok(replaced) => cx.drop_later(replaced),
+            Ok(None) => {}
+            Ok(Some(replaced)) => cx.drop_later(replaced),
             Err(panic) => cx.later(|| Err(panic.context("a merge"))),
         }
     }
