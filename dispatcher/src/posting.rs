@@ -31,7 +31,14 @@ impl Shared {
         event: E,
         wait: Wait,
     ) -> Result<(), Refused<E>> {
-        self.post_with::<E, _>(event, 1, wait, Batch::push)
+        // Passed by name, `Batch::push` is not inlined, which costs a post a quarter of its speed.
+        self.post_with::<E, _>(
+            event,
+            1,
+            wait,
+            #[inline(always)]
+            |batch, route, event| batch.push(route, event),
+        )
     }
 
     /// As [`post`](Self::post), for a task.
