@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use creel_core::sync::Ordering::Acquire;
-use creel_core::sync::{nap, pause_for};
+use creel_core::sync::{nap, pause_for, spin_until};
 use creel_core::{Time, has_woken_task};
 
 use crate::consumer::Consumer;
@@ -31,9 +31,11 @@ pub(crate) fn work(consumer: &mut Consumer, shared: &Shared) {
     let life = &shared.parts.life;
     let (mut shrink_at, mut last_batch) = (Time::NEVER, 0);
     while while_busy(consumer, shared, |consumer| last_batch = work_off(consumer, shared)) {
-        let spins = if has_woken_task() { SPINS_FOR_TASK } else { 1 };
-        let has_news =
-            (0..spins).any(|_| shared.last_waker.spin_until(|| shared.has_news.load(Acquire)));
+        let look = || shared.has_news.load(Acquire);
+        let has_news = match has_woken_task() {
+            true => (0..SPINS_FOR_TASK).any(|_| spin_until(look)),
+            false => shared.last_waker.spin_until(look),
+        };
         if has_news || (last_batch >= STREAM && nap_in_stream(shared)) {
             continue;
         }
