@@ -81,14 +81,14 @@ fn work_off(consumer: &mut Consumer, shared: &Shared) -> usize {
         let cursor = &consumer.cx.cursor;
         last_batch = consumer.pulled;
         if last_batch > 1 && cursor.done == cursor.tail && shared.has_news.load(Acquire) {
-            linger(shared);
+            linger(shared, last_batch);
         }
     }
     last_batch
 }
 
 /// Waits while posts keep coming thick and fast.
-fn linger(shared: &Shared) {
+fn linger(shared: &Shared, last_batch: usize) {
     shared.parts.life.notify_room();
     let mut seen = 0;
     for pause in LINGER {
@@ -100,7 +100,10 @@ fn linger(shared: &Shared) {
             return;
         }
     }
-    nap_in_stream(shared);
+    // Fewer may be the requests of tasks that now all wait for their replies.
+    if last_batch.max(seen) >= STREAM {
+        nap_in_stream(shared);
+    }
 }
 
 /// Leaves the core to others for a moment: to a thread whose flush has ended, or to a poster
