@@ -106,9 +106,13 @@ impl<K: Key, T: Send + 'static> ExecuteHandle<K, T> {
     #[inline]
     fn admit(&self, key: K, task: T, wait: Wait) -> Result<(), Refused<(K, T)>> {
         let (hash, mut cause) = (self.engine.hash(&key), current_cause());
-        self.engine.admit(type_name::<T>(), (key, task), wait, |item, admission| {
-            self.attempt(hash, item, &mut cause, admission)
-        })
+        self.engine.admit(
+            type_name::<T>(),
+            (key, task),
+            wait,
+            #[inline(always)]
+            |item, admission| self.attempt(hash, item, &mut cause, admission),
+        )
     }
 
     /// One attempt at the submission of a task with this hash.
